@@ -1,0 +1,57 @@
+//! Describes A, B and D to Hopper's copy engine.
+
+use super::args::{GemmArgs, TmaArgs, flag};
+use crate::{
+    DType, Problem, Result, Tma,
+    backend::{Backend, TensorShape},
+};
+
+/// Columns of D that one warp stores at once.
+const STORE_COLUMNS: u32 = 16;
+
+pub(super) fn describe(
+    backend: &dyn Backend,
+    problem: &Problem,
+    tma: &Tma,
+    gemm: GemmArgs,
+) -> Result<TmaArgs> {
+    let encode =
+        |dtype: DType, address, [rows, columns]: [u32; 2], ld: u64, stride: u64, window| {
+            let bytes = dtype.bytes() as u64;
+            // The driver wants a valid pitch even along a side of one.
+            let column_pitch = if columns > 1 {
+                ld * bytes
+            } else {
+                (u64::from(rows) * bytes).next_multiple_of(16)
+            };
+            let (entries, entry_pitch) =
+                if stride > 0 { (problem.batch, stride * bytes) } else { (1, column_pitch) };
+            backend.tensor_map(&TensorShape {
+                dtype,
+                address,
+                sides: [rows.into(), columns.into(), entries],
+                pitches: [column_pitch, entry_pitch],
+                window,
+            })
+        };
+    let input = |side: usize, address, rows, ld, stride| {
+        let operand = &tma.operands[side];
+        let extent = if operand.k_major { [gemm.k, rows] } else { [rows, gemm.k] };
+        let window = [128 / problem.input.bytes() as u32, operand.lines / operand.sharers];
+        encode(problem.input, address, extent, ld, stride, window)
+    };
+    let mut args = TmaArgs { gemm, ..TmaArgs::default() };
+    if gemm.k > 0 {
+        args.map_a = input(0, gemm.a, gemm.m, gemm.lda, gemm.stride_a)?;
+        args.map_b = input(1, gemm.b, gemm.n, gemm.ldb, gemm.stride_b)?;
+    }
+    let describable = gemm.flags & (flag::D_ALIGNED | flag::OUTPUT_POINTERS) == flag::D_ALIGNED
+        && problem.region(crate::Matrix::D, 0).span_bytes() < 1 << 40;
+    if tma.store_rows > 0 && describable {
+        let window = [tma.store_rows, STORE_COLUMNS];
+        args.map_d =
+            encode(problem.output, gemm.d, [gemm.m, gemm.n], gemm.ldd, gemm.stride_d, window)?;
+        args.gemm.flags |= flag::D_MAPPED;
+    }
+    Ok(args)
+}

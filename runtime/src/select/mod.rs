@@ -1,0 +1,245 @@
+//! The selector: predicates first, then the tuned entry, then the cost model, then an edge kernel.
+
+mod fit;
+mod logic;
+mod model;
+mod schedule;
+
+use std::{
+    fmt,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+pub use fit::{Fit, Mismatch, Repack};
+use foldhash::HashMap;
+pub use logic::{Catalog, Logic, LogicEntry, LogicSolution, Recipe};
+pub use model::{Costs, Work};
+pub use schedule::Schedule;
+
+use crate::{Arch, DType, Error, Family, Limits, Problem, Result, Solution};
+
+/// A solution that the selector may pick.
+#[derive(Debug)]
+pub struct Candidate {
+    /// The solution.
+    pub solution: Arc<Solution>,
+    /// What it costs.
+    pub costs: Costs,
+    /// Whether the costs were fitted to timings.
+    pub calibrated: bool,
+    set_aside: AtomicBool,
+}
+
+impl Candidate {
+    /// Keeps this candidate from being picked again.
+    pub fn set_aside(&self) {
+        self.set_aside.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Why a candidate won.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// A table names it for this size.
+    Entry,
+    /// The cost model ranks it first.
+    Model,
+    /// No other solution takes the problem.
+    Fallback,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Entry => "the logic table names it for this size",
+            Self::Model => "the cost model ranks it first of the solutions that take this problem",
+            Self::Fallback => "no solution takes this problem, so the any-size edge kernel runs",
+        })
+    }
+}
+
+/// A candidate that takes a problem.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice<'a> {
+    /// The candidate.
+    pub candidate: &'a Candidate,
+    /// How it runs the problem.
+    pub fit: Fit,
+    /// The cost model's estimate.
+    pub predicted_us: f32,
+}
+
+/// One family's candidates, with the edge kernels last.
+#[derive(Debug, Default)]
+struct Table {
+    candidates: Vec<Candidate>,
+    /// For each tuned size, the candidates that tables name, most preferred first.
+    entries: HashMap<[u32; 4], Vec<usize>>,
+}
+
+/// Picks solutions for one device. It needs no device to do so.
+#[derive(Debug)]
+pub struct Selector {
+    arch: Arch,
+    limits: Limits,
+    catalog: Catalog,
+    /// Built on first use, so that start-up pays for one family only.
+    tables: HashMap<Family, OnceLock<Table>>,
+}
+
+impl Selector {
+    /// A selector over `catalog`. Tables for other architectures are skipped with a warning.
+    pub fn new(arch: Arch, limits: Limits, mut catalog: Catalog) -> Self {
+        for logic in catalog.logic.extract_if(.., |logic| logic.arch != arch) {
+            tracing::warn!("skipping logic for {}, because the target is {arch}", logic.arch);
+        }
+        let tables = Family::all().map(|family| (family, OnceLock::new())).collect();
+        Self { arch, limits, catalog, tables }
+    }
+
+    /// The architecture.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    /// The limits that candidates are held to.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// What the selector was made from.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Every candidate for a family, the edge kernels last.
+    pub fn candidates(&self, family: Family) -> &[Candidate] {
+        self.table(family).map_or(&[], |table| &table.candidates)
+    }
+
+    /// Whether one candidate takes a valid problem, and at what predicted cost.
+    pub fn assess<'a>(
+        &self,
+        candidate: &'a Candidate,
+        problem: &Problem,
+        workspace_limit: u64,
+    ) -> Result<Choice<'a>, Mismatch> {
+        if candidate.set_aside.load(Ordering::Relaxed) {
+            return Err(Mismatch::SetAside);
+        }
+        let fit = candidate.solution.fit(problem, &self.limits, workspace_limit)?;
+        let work = Work::new(&candidate.solution, problem, &fit, &self.limits);
+        Ok(Choice { candidate, fit, predicted_us: candidate.costs.predict_us(&work) })
+    }
+
+    /// Picks the solution for a problem. After a family's first problem this does not allocate.
+    pub fn select(&self, problem: &Problem, workspace_limit: u64) -> Result<(Choice<'_>, Reason)> {
+        problem.validate()?;
+        let none =
+            || Error::NoKernel(format!("no kernel for {} can run {problem} here", self.arch));
+        let table = self.table(problem.family()).ok_or_else(none)?;
+        let assess = |candidate| self.assess(candidate, problem, workspace_limit).ok();
+        let size = [problem.m, problem.n, problem.k, problem.batch].map(|size| size as u32);
+        let mut named = table.entries.get(&size).into_iter().flatten();
+        if let Some(choice) = named.find_map(|&index| assess(&table.candidates[index])) {
+            return Ok((choice, Reason::Entry));
+        }
+        let tiles =
+            table.candidates.partition_point(|candidate| !candidate.solution.is_edge_kernel());
+        let (tiles, edges) = table.candidates.split_at(tiles);
+        let best = tiles
+            .iter()
+            .filter_map(assess)
+            .min_by(|x, y| x.predicted_us.total_cmp(&y.predicted_us));
+        best.map(|choice| (choice, Reason::Model))
+            .or_else(|| Some((edges.iter().find_map(assess)?, Reason::Fallback)))
+            .ok_or_else(none)
+    }
+
+    fn table(&self, family: Family) -> Option<&Table> {
+        Some(self.tables.get(&family)?.get_or_init(|| self.build_table(family)))
+    }
+
+    fn build_table(&self, family: Family) -> Table {
+        let mut table = Table::default();
+        let mut places = HashMap::default();
+        let fitted = self.fitted_costs(family);
+        let mut add = |table: &mut Table, solution: Solution| {
+            *places.entry(solution.name.clone()).or_insert_with(|| {
+                let fitted = fitted.get(&solution.parameters).copied();
+                table.candidates.push(Candidate {
+                    costs: fitted.unwrap_or_else(|| Costs::modelled(&solution)),
+                    calibrated: fitted.is_some(),
+                    solution: Arc::new(solution),
+                    set_aside: AtomicBool::new(false),
+                });
+                table.candidates.len() - 1
+            })
+        };
+        for recipe in self.catalog.recipes.iter().filter(|recipe| recipe.families.contains(&family))
+        {
+            for solution in
+                Solution::twins(self.arch, family, &recipe.parameters).unwrap_or_default()
+            {
+                add(&mut table, solution);
+            }
+        }
+        for logic in self.catalog.logic.iter().rev() {
+            let mut by_name: HashMap<&str, Vec<usize>> = HashMap::default();
+            for stored in
+                logic.solutions.iter().filter(|stored| same_kernels(stored.family, family))
+            {
+                let twins = Solution::twins(self.arch, family, &stored.parameters).unwrap_or_else(
+                    |refusal| {
+                        tracing::warn!("skipping {} and its logic entries: {refusal}", stored.name);
+                        Vec::new()
+                    },
+                );
+                by_name.insert(
+                    &stored.name,
+                    twins.into_iter().map(|twin| add(&mut table, twin)).collect(),
+                );
+            }
+            for entry in &logic.entries {
+                if let Some(twins) = by_name.get(entry.solution.as_str()) {
+                    table.entries.entry(entry.size).or_default().extend(twins);
+                }
+            }
+        }
+        for solution in Solution::edge_kernels(self.arch, family) {
+            add(&mut table, solution);
+        }
+        table
+    }
+
+    /// Fitted costs by parameters, from the nearest family that has them.
+    fn fitted_costs(&self, family: Family) -> HashMap<crate::Parameters, Costs> {
+        let alike = |x: DType, y: DType| {
+            x == y || (x.bytes(), y.bytes()) == (2, 2) || (x.is_fp8() && y.is_fp8())
+        };
+        let mut stored: Vec<_> =
+            self.catalog.logic.iter().flat_map(|logic| &logic.solutions).collect();
+        stored.retain(|stored| alike(stored.family.input, family.input));
+        // The last one inserted wins, and a stable sort keeps later tables last.
+        stored.sort_by_key(|stored| {
+            let theirs = stored.family;
+            (
+                theirs.output.bytes() == family.output.bytes(),
+                theirs.trans == family.trans,
+                theirs == family,
+            )
+        });
+        let ours = |stored: &LogicSolution| {
+            let costs = stored.costs?;
+            Some((Solution::new(self.arch, family, &stored.parameters).ok()?.parameters, costs))
+        };
+        stored.into_iter().filter_map(ours).collect()
+    }
+}
+
+fn same_kernels(stored: Family, family: Family) -> bool {
+    Family { trans: stored.trans.layout(), ..stored } == family
+}

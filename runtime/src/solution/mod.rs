@@ -1,0 +1,263 @@
+//! A solution: parameters that are known to make a kernel, with every derived number.
+
+mod parameters;
+mod staged;
+mod tma;
+
+pub use parameters::{InstructionChoice, MainLoop, Parameters, Refusal};
+pub use staged::{Staged, StagedOperand};
+pub use tma::{Tma, TmaOperand};
+
+use crate::{Arch, Family, Limits, Problem};
+use parameters::require;
+
+/// The numbers that only one main loop has.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Design {
+    /// The portable loop.
+    Staged(Staged),
+    /// Hopper's loop.
+    Tma(Tma),
+}
+
+/// How a launch occupies a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Footprint {
+    /// Threads in a block.
+    pub threads: u32,
+    /// LDS for a block.
+    pub lds_bytes: u32,
+    /// Blocks in a cluster; 1 without clusters.
+    pub cluster_blocks: u32,
+}
+
+/// How the k range is divided among blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Split {
+    /// A block sums all of k.
+    None,
+    /// Every tile is cut into this many slices.
+    Slices(u32),
+    /// The tiles that do not fill a wave are shared evenly among all blocks.
+    Stream,
+}
+
+/// A candidate kernel for one architecture and family, and how to launch it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Solution {
+    /// The architecture.
+    pub arch: Arch,
+    /// The types and transposes.
+    pub family: Family,
+    /// The m, n and k of a block's tile.
+    pub tile: [u32; 3],
+    /// The main loop.
+    pub design: Design,
+    /// What a block needs.
+    pub footprint: Footprint,
+    /// Blocks expected to share a compute unit.
+    pub resident_blocks: u32,
+    /// The band width; see [`Parameters::tile_order`].
+    pub tile_order: i32,
+    /// The division of k.
+    pub split: Split,
+    /// What m, n and k must be multiples of.
+    pub multiples: [u32; 3],
+    /// The smallest m, n and k taken.
+    pub min_size: [u32; 3],
+    /// The largest m, n and k taken.
+    pub max_size: [u32; 3],
+    /// Every parameter that shapes the kernel, spelled out, so a stored copy means the same later.
+    pub parameters: Parameters,
+    /// The compiled kernel's name. Solutions that differ only in how they launch share it.
+    pub kernel_name: String,
+    /// A name derived from the parameters alone.
+    pub name: String,
+}
+
+const NO_MAX: [u32; 3] = [Problem::MAX_SIZE as u32; 3];
+
+impl Solution {
+    /// Derives what `given` leaves out and checks every rule. The staged loop is guarded unless
+    /// `given` says otherwise.
+    pub fn new(arch: Arch, family: Family, given: &Parameters) -> Result<Self, Refusal> {
+        Self::derive(arch, family, given, false)
+    }
+
+    /// The candidates that `given` stands for: the exact-fit kernel and its guarded twin.
+    pub fn twins(arch: Arch, family: Family, given: &Parameters) -> Result<Vec<Self>, Refusal> {
+        let guarded = Self::new(arch, family, given)?;
+        if given.guarded.is_some() || matches!(guarded.design, Design::Tma(_)) {
+            return Ok(vec![guarded]);
+        }
+        let exact = Parameters { guarded: Some(false), ..guarded.parameters };
+        Ok(vec![Self::new(arch, family, &exact)?, guarded])
+    }
+
+    /// The kernels that take any size, stride and alignment: the usual one, then one that needs
+    /// a single wave, 16 KiB of LDS and no matrix unit.
+    pub fn edge_kernels(arch: Arch, family: Family) -> impl Iterator<Item = Self> {
+        let side = if family.input.is_complex() { 32 } else { 64 };
+        let depth = if family.input.bytes() <= 2 { 32 } else { 16 };
+        let usual = Parameters {
+            main_loop: Some(MainLoop::Staged),
+            vector_width: Some([1, 1]),
+            ..Parameters::tile([side, side, depth])
+        };
+        let least = Parameters {
+            macro_tile: [32, side / 2, 4],
+            instruction: Some(InstructionChoice::Fma),
+            waves: Some([1, 1]),
+            ..usual
+        };
+        [usual, least]
+            .into_iter()
+            .filter_map(move |given| Self::derive(arch, family, &given, true).ok())
+    }
+
+    fn derive(arch: Arch, family: Family, given: &Parameters, edge: bool) -> Result<Self, Refusal> {
+        let family = Family { trans: family.trans.layout(), ..family };
+        family.validate().map_err(|error| Refusal { key: "type", rule: error.to_string() })?;
+        check_ranges(given)?;
+        let tma = match given.main_loop {
+            Some(main_loop) => main_loop == MainLoop::Tma,
+            None => {
+                given.cluster.is_some()
+                    || given.swap_operands.is_some()
+                    || Tma::derive(arch, family, given).is_ok()
+            }
+        };
+        let Derived { design, footprint, resident_blocks, parameters, label } = match tma {
+            true => Tma::derive(arch, family, given)?,
+            false => Staged::derive(arch, family, given, edge)?,
+        };
+        let [m, n, k] = given.macro_tile;
+        let Family { input, output, trans } = family;
+        let mut solution = Self {
+            arch,
+            family,
+            tile: given.macro_tile,
+            design,
+            footprint,
+            resident_blocks,
+            tile_order: given.tile_order.unwrap_or(8),
+            split: match (given.stream_k, given.split_k) {
+                (Some(true), _) => Split::Stream,
+                (_, Some(slices @ 2..)) => Split::Slices(slices),
+                _ => Split::None,
+            },
+            multiples: given.multiples.unwrap_or([1; 3]),
+            min_size: given.min_size.unwrap_or([0; 3]),
+            max_size: given.max_size.unwrap_or(NO_MAX),
+            parameters,
+            kernel_name: format!("{input}_{output}_{trans}_{m}x{n}x{k}_{label}"),
+            name: String::new(),
+        };
+        solution.name = solution.launch_name();
+        Ok(solution)
+    }
+
+    fn launch_name(&self) -> String {
+        let mut name = self.kernel_name.clone();
+        match self.split {
+            Split::None => {}
+            Split::Slices(slices) => name += &format!("_split{slices}"),
+            Split::Stream => name += "_stream",
+        }
+        if self.tile_order != 8 {
+            let axis = if self.tile_order < 0 { 'm' } else { 'n' };
+            name += &format!("_band{axis}{}", self.tile_order.abs());
+        }
+        let ranges = [
+            ("of", self.multiples, [1; 3]),
+            ("min", self.min_size, [0; 3]),
+            ("max", self.max_size, NO_MAX),
+        ];
+        for (word, [m, n, k], _) in ranges.into_iter().filter(|range| range.1 != range.2) {
+            name += &format!("_{word}{m}x{n}x{k}");
+        }
+        name
+    }
+
+    /// Whether this is one of [`Self::edge_kernels`].
+    pub fn is_edge_kernel(&self) -> bool {
+        matches!(&self.design, Design::Staged(staged) if staged.wide_offsets)
+    }
+
+    /// Whether the kernel copes with sizes that are not multiples of its tile.
+    pub fn is_guarded(&self) -> bool {
+        !matches!(&self.design, Design::Staged(staged) if !staged.guarded)
+    }
+
+    /// The m and n that one worker covers: a block's tile, or a whole cluster's.
+    pub fn worker_tile(&self) -> [u32; 2] {
+        let cluster = self.parameters.cluster.unwrap_or([1, 1]);
+        [self.tile[0] * cluster[0], self.tile[1] * cluster[1]]
+    }
+
+    /// The workers that a device runs at once.
+    pub fn workers(&self, limits: &Limits) -> u32 {
+        let cluster = self.footprint.cluster_blocks;
+        // Clusters cannot straddle groups of SMs, which strands a few when they are large.
+        let units = if cluster > 2 { limits.compute_units / 16 * 16 } else { limits.compute_units };
+        (units * self.resident_blocks / cluster).max(1)
+    }
+}
+
+/// What a main loop derives from the parameters.
+struct Derived {
+    design: Design,
+    footprint: Footprint,
+    resident_blocks: u32,
+    parameters: Parameters,
+    /// The end of the kernel's name.
+    label: String,
+}
+
+/// Bounds that keep all later arithmetic far from overflow.
+fn check_ranges(given: &Parameters) -> Result<(), Refusal> {
+    let within = |key, values: Option<&[u32]>, most: u32| match values
+        .unwrap_or_default()
+        .iter()
+        .find(|value| !(1..=most).contains(value))
+    {
+        Some(value) => Err(Refusal { key, rule: format!("{value} is not between 1 and {most}") }),
+        None => Ok(()),
+    };
+    within("macro_tile", Some(&given.macro_tile), 1024)?;
+    within("waves", given.waves.as_ref().map(|waves| &waves[..]), 32)?;
+    within("vector_width", given.vector_width.as_ref().map(|widths| &widths[..]), 16)?;
+    within("cluster", given.cluster.as_ref().map(|cluster| &cluster[..]), 4)?;
+    within("multiples", given.multiples.as_ref().map(|sizes| &sizes[..]), NO_MAX[0])?;
+    within("stages", Some(given.stages.as_slice()), 16)?;
+    within("occupancy", Some(given.occupancy.as_slice()), 16)?;
+    within("split_k", Some(given.split_k.as_slice()), 1024)?;
+    within("tile_order", Some(given.tile_order.map(i32::unsigned_abs).as_slice()), 1024)?;
+    let both = given.stream_k == Some(true) && given.split_k.unwrap_or(1) > 1;
+    require!(!both, "split_k", "stream_k chooses its own slices, so split_k must be 1");
+    let (least, most) = (given.min_size.unwrap_or([0; 3]), given.max_size.unwrap_or(NO_MAX));
+    let ordered = (0..3).all(|axis| least[axis] <= most[axis]);
+    require!(ordered, "min_size", "{least:?} is above max_size {most:?}");
+    Ok(())
+}
+
+/// Refuses a tile whose LDS is over a block's share.
+fn check_lds(arch: Arch, needed: u32, share: u32) -> Result<(), Refusal> {
+    let (needed_kib, share_kib) = (needed.div_ceil(1024), share / 1024);
+    let shared =
+        if share < arch.limits().lds_bytes { " for a block at this occupancy" } else { "" };
+    require!(
+        needed <= share,
+        "macro_tile",
+        "the tile needs {needed_kib} KiB of LDS; {arch} has {share_kib}{shared}"
+    );
+    Ok(())
+}
+
+/// The LDS that each of `blocks` co-resident blocks can have.
+fn lds_share(arch: Arch, blocks: u32) -> u32 {
+    // NVIDIA's driver keeps 1 KiB of each block's share.
+    let reserved = if arch.is_amd() { 0 } else { 1024 };
+    (arch.limits().lds_bytes + reserved) / blocks - reserved
+}

@@ -1,0 +1,335 @@
+//! The numbers behind `kernels/staged.hip`, the portable loop.
+
+use serde::Serialize;
+
+use super::{
+    Derived, Design, Footprint, InstructionChoice, MainLoop, Parameters, Refusal, check_lds,
+    lds_share, require,
+};
+use crate::{Arch, DType, Family, Instruction, Isa, LaneMap};
+
+/// The widest LDS or global access.
+const CELL_BYTES: u32 = 16;
+
+/// How one operand's tile travels from global memory into LDS.
+///
+/// "Rows" run along m for A and along n for B. LDS holds `[k / cell_depth][row][k % cell_depth]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct StagedOperand {
+    /// Rows of the macro tile.
+    pub rows: u32,
+    /// Rows in LDS: what the waves cover, rounded up to whole swizzle groups.
+    pub lds_rows: u32,
+    /// Where the operand starts within a stage, in operand elements.
+    pub lds_offset: u32,
+    /// Whether k is contiguous in global memory.
+    pub k_major: bool,
+    /// Elements in one global load.
+    pub vector: u32,
+    /// Loads at consecutive k that a thread transposes in registers before writing LDS.
+    pub stack: u32,
+    /// Stacks that each thread moves for one tile.
+    pub rounds: u32,
+    /// A cell's place among eight is XORed with `(k / swizzle_depth) % 8`, rotated left by
+    /// `swizzle_rotation` bits, and with `(row / swizzle_rows) & swizzle_row_mask`.
+    pub swizzle_depth: u32,
+    /// See `swizzle_depth`.
+    pub swizzle_rotation: u32,
+    /// See `swizzle_depth`.
+    pub swizzle_rows: u32,
+    /// See `swizzle_depth`.
+    pub swizzle_row_mask: u32,
+}
+
+/// The portable loop's configuration. Field names are those of the kernel's `Config`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Staged {
+    /// The instruction.
+    #[serde(skip)]
+    pub instruction: Instruction,
+    /// A and B.
+    #[serde(skip)]
+    pub operands: [StagedOperand; 2],
+    /// Whether sizes need not be multiples of the tile.
+    pub guarded: bool,
+    /// Whether offsets within a tile are 64-bit.
+    pub wide_offsets: bool,
+    /// Whether LDS addresses are permuted.
+    pub swizzle: bool,
+    /// Waves along m.
+    pub waves_m: u32,
+    /// Waves along n.
+    pub waves_n: u32,
+    /// A wave's instructions along m.
+    pub atoms_m: u32,
+    /// A wave's instructions along n.
+    pub atoms_n: u32,
+    /// Consecutive k in an LDS cell.
+    pub cell_depth: u32,
+    /// Consecutive rows in an LDS cell.
+    pub cell_rows: u32,
+    /// The k that a lane reads from LDS for one row in one step.
+    pub lane_depth: u32,
+    /// Steps in a tile.
+    pub steps: u32,
+    /// Tiles in LDS.
+    pub stages: u32,
+    /// Operand elements in one stage.
+    pub stage_elements: u32,
+    /// Instructions along m whose sums pass through LDS together on their way out.
+    pub piece_atoms: u32,
+    /// Elements between the columns of such a piece.
+    pub piece_pitch: u32,
+    /// Blocks that must fit on a compute unit.
+    pub occupancy: u32,
+}
+
+impl Staged {
+    pub(super) fn derive(
+        arch: Arch,
+        family: Family,
+        given: &Parameters,
+        edge: bool,
+    ) -> Result<Derived, Refusal> {
+        require!(given.cluster.is_none(), "cluster", "only the tma loop has clusters");
+        require!(
+            given.swap_operands.is_none(),
+            "swap_operands",
+            "only the tma loop swaps operands"
+        );
+        let [tile_m, tile_n, depth] = given.macro_tile;
+        let instruction = choose_instruction(arch, family.input, given)?;
+        let [atom_m, atom_n, _] = instruction.shape;
+        let parts = if family.input.is_complex() { 2 } else { 1 };
+        let operand_bytes = parts * instruction.operand.bytes() as u32;
+        let sum_bytes = parts * instruction.operand.compute().bytes() as u32;
+        let atom_registers = atom_m * atom_n * sum_bytes / 4 / arch.wave_size();
+
+        let [waves_m, waves_n] = match given.waves {
+            Some(waves) => waves,
+            None => choose_waves(
+                arch,
+                [tile_m.div_ceil(atom_m), tile_n.div_ceil(atom_n)],
+                atom_registers,
+            ),
+        };
+        let (waves, occupancy) = (waves_m * waves_n, given.occupancy.unwrap_or(1));
+        let (threads, most_threads) = (waves * arch.wave_size(), arch.limits().threads);
+        require!(
+            threads <= most_threads,
+            "waves",
+            "{waves} waves are {threads} threads; {arch} allows {most_threads}"
+        );
+        let (atoms_m, atoms_n) =
+            (tile_m.div_ceil(atom_m * waves_m), tile_n.div_ceil(atom_n * waves_n));
+
+        let per_cell = CELL_BYTES / operand_bytes;
+        let (cell_rows, lane_depth) = match instruction.lanes {
+            LaneMap::Fma => (per_cell, 1),
+            _ => (
+                1,
+                power_of_two_in(depth / instruction.k_groups(), per_cell)
+                    .max(instruction.k_per_lane()),
+            ),
+        };
+        let cell_depth = lane_depth.min(per_cell);
+
+        let k_major = family.trans.k_major();
+        let vectors = choose_vectors(family, given, threads, cell_depth)?;
+        let covered = [atom_m * atoms_m * waves_m, atom_n * atoms_n * waves_n];
+        let lds_rows = covered.map(|rows| rows.next_multiple_of(8 * cell_rows));
+        let operands = [0, 1].map(|side| {
+            let (rows, k_major, vector) = (given.macro_tile[side], k_major[side], vectors[side]);
+            let loads = rows * depth / vector;
+            let tallest = if k_major { 1 } else { cell_depth };
+            // A taller stack gives wider LDS writes, but may leave threads without one.
+            let stack = tallest.min(loads.div_ceil(threads).next_power_of_two());
+            let swizzle_depth = if k_major { vector.max(cell_depth) } else { cell_depth };
+            let vector_cells = (vector / cell_rows).max(1);
+            StagedOperand {
+                rows,
+                lds_rows: lds_rows[side],
+                lds_offset: side as u32 * lds_rows[0] * depth,
+                k_major,
+                vector,
+                stack,
+                rounds: (loads / stack).div_ceil(threads),
+                swizzle_depth,
+                swizzle_rotation: if k_major && depth / swizzle_depth == 2 { 2 } else { 1 },
+                swizzle_rows: vector_cells.max(8),
+                swizzle_row_mask: if k_major { 0 } else { vector_cells.min(8) - 1 },
+            }
+        });
+
+        let stage_elements = (lds_rows[0] + lds_rows[1]) * depth;
+        let (stage_bytes, share) = (stage_elements * operand_bytes, lds_share(arch, occupancy));
+        let stages = given.stages.unwrap_or(if 2 * stage_bytes <= share { 2 } else { 1 });
+        require!(
+            stages <= 2,
+            "stages",
+            "the staged loop has 1 or 2, with one more tile in registers, not {stages}"
+        );
+        let piece_pitch = |atoms: u32| atoms * atom_m + CELL_BYTES / sum_bytes;
+        let pieces_bytes = |atoms: u32| waves * atom_n * piece_pitch(atoms) * sum_bytes;
+        let piece_fits = |&atoms: &u32| {
+            atoms_m.is_multiple_of(atoms)
+                && atoms * atom_m <= 64
+                && pieces_bytes(atoms) <= stages * stage_bytes
+        };
+        let piece_atoms = (1..=atoms_m).rfind(piece_fits).unwrap_or(1);
+        let lds_bytes = pieces_bytes(piece_atoms).max(stages * stage_bytes);
+        check_lds(arch, lds_bytes, share)?;
+
+        let sums = atoms_m * atoms_n * atom_registers;
+        let registers = arch.registers_per_lane(waves * occupancy);
+        require!(
+            sums < registers,
+            "macro_tile",
+            "with {waves} waves a lane's sums need {sums} registers; {arch} has {registers} for everything"
+        );
+        let by_lds = (occupancy..=16).rfind(|&blocks| lds_bytes <= lds_share(arch, blocks));
+        let by_registers = (occupancy..=16)
+            .rfind(|&blocks| arch.registers_per_lane(waves * blocks) >= sums * 3 / 2 + 56);
+
+        let (guarded, swizzle) = (given.guarded.unwrap_or(true), given.swizzle.unwrap_or(true));
+        let choice = match instruction.lanes {
+            LaneMap::Fma => InstructionChoice::Fma,
+            _ => InstructionChoice::Matrix(instruction.shape),
+        };
+        let label = format!(
+            "i{choice}_w{waves_m}x{waves_n}_v{}x{}_s{stages}_o{occupancy}{}_{}",
+            vectors[0],
+            vectors[1],
+            if swizzle { "" } else { "_linear" },
+            if edge {
+                "any"
+            } else if guarded {
+                "guarded"
+            } else {
+                "exact"
+            },
+        );
+        Ok(Derived {
+            design: Design::Staged(Self {
+                instruction,
+                operands,
+                guarded,
+                wide_offsets: edge,
+                swizzle,
+                waves_m,
+                waves_n,
+                atoms_m,
+                atoms_n,
+                cell_depth,
+                cell_rows,
+                lane_depth,
+                steps: depth / (lane_depth * instruction.k_groups()),
+                stages,
+                stage_elements,
+                piece_atoms,
+                piece_pitch: piece_pitch(piece_atoms),
+                occupancy,
+            }),
+            footprint: Footprint { threads, lds_bytes, cluster_blocks: 1 },
+            resident_blocks: by_lds.min(by_registers).unwrap_or(occupancy),
+            parameters: Parameters {
+                main_loop: Some(MainLoop::Staged),
+                instruction: Some(choice),
+                waves: Some([waves_m, waves_n]),
+                vector_width: Some(vectors),
+                stages: Some(stages),
+                swizzle: Some(swizzle),
+                guarded: Some(guarded),
+                occupancy: Some(occupancy),
+                ..*given
+            },
+            label,
+        })
+    }
+}
+
+/// The largest power of two, up to `most`, that divides `size`.
+fn power_of_two_in(size: u32, most: u32) -> u32 {
+    1 << (size | most).trailing_zeros()
+}
+
+fn choose_instruction(
+    arch: Arch,
+    input: DType,
+    given: &Parameters,
+) -> Result<Instruction, Refusal> {
+    let depth = given.macro_tile[2];
+    let divides = |instruction: &Instruction| depth.is_multiple_of(instruction.shape[2]);
+    let available = || Instruction::available(arch, input);
+    let shape = match given.instruction {
+        None => return Ok(available().find(divides).unwrap_or(Instruction::fma(arch, input))),
+        Some(InstructionChoice::Fma) => return Ok(Instruction::fma(arch, input)),
+        Some(InstructionChoice::Matrix(shape)) => shape,
+    };
+    let asked = InstructionChoice::Matrix(shape);
+    let Some(instruction) = available().find(|instruction| instruction.shape == shape) else {
+        let others: String = available()
+            .map(|other| format!("{}, ", InstructionChoice::Matrix(other.shape)))
+            .collect();
+        let rule = format!("{arch} has no {asked} for {input}; it has {others}fma");
+        return Err(Refusal { key: "instruction", rule });
+    };
+    require!(
+        divides(&instruction),
+        "macro_tile",
+        "a depth of {depth} is not a multiple of the k of {asked}"
+    );
+    Ok(instruction)
+}
+
+/// Four waves where the tile has work for them, and more where a lane's sums would not fit.
+fn choose_waves(arch: Arch, [atoms_m, atoms_n]: [u32; 2], atom_registers: u32) -> [u32; 2] {
+    let cdna = matches!(arch.isa(), Isa::Cdna2 | Isa::Cdna3 | Isa::Cdna4);
+    let most_waves = arch.limits().threads / arch.wave_size();
+    let layouts = (1..=atoms_m.min(16)).flat_map(|m| (1..=atoms_n.min(16)).map(move |n| [m, n]));
+    let badness = |&[m, n]: &[u32; 2]| {
+        let (each_m, each_n, waves) = (atoms_m.div_ceil(m), atoms_n.div_ceil(n), m * n);
+        let roomy = (arch.registers_per_lane(waves).next_multiple_of(8) / 2).min(if cdna {
+            256
+        } else {
+            128
+        });
+        let excess = (each_m * each_n * atom_registers).saturating_sub(roomy);
+        // The busiest of a compute unit's four SIMDs sets the time.
+        (excess, each_m * each_n * waves.div_ceil(4), waves, each_m + each_n)
+    };
+    layouts.filter(|[m, n]| m * n <= most_waves).min_by_key(badness).unwrap_or([1, 1])
+}
+
+fn choose_vectors(
+    family: Family,
+    given: &Parameters,
+    threads: u32,
+    cell_depth: u32,
+) -> Result<[u32; 2], Refusal> {
+    let (input, depth) = (family.input, given.macro_tile[2]);
+    let widest = CELL_BYTES / input.bytes() as u32;
+    let mut vectors = [1; 2];
+    for (side, k_major) in family.trans.k_major().into_iter().enumerate() {
+        let rows = given.macro_tile[side];
+        let extent = if k_major { depth } else { rows };
+        // Across rows, a narrower load leaves each thread enough of k to fill a whole cell.
+        let fills_cells =
+            (rows * depth / threads / cell_depth).max(8 / input.bytes() as u32).next_power_of_two();
+        let derived =
+            power_of_two_in(extent, if k_major { widest } else { widest.min(fills_cells) });
+        let vector = given.vector_width.map_or(derived, |widths| widths[side]);
+        require!(
+            vector.is_power_of_two() && vector <= widest,
+            "vector_width",
+            "{vector} is not a power of two up to {widest}, the {input} elements in 16 bytes"
+        );
+        require!(
+            extent.is_multiple_of(vector),
+            "vector_width",
+            "{vector} does not divide the tile's side of {extent}"
+        );
+        vectors[side] = vector;
+    }
+    Ok(vectors)
+}

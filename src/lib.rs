@@ -1,0 +1,2 @@
+//! Macrotile.
+pub use macrotile_runtime::*;
