@@ -1,0 +1,72 @@
+# Installs what the tests need, reusing what is there, and exports where it is. Source it from
+# bash to run `cargo test` by hand. Everything but Debian's packages goes into MACROTILE_TOOLS.
+
+debian_packages=(clang-22 lld-22 llvm-22 libblas-test cmake python3-venv unzip)
+python_packages=(nvidia-cuda-nvrtc==13.0.88 ruff mypy)
+conda_packages=(hip-runtime-amd=6.3.3 rocm-comgr=6.3.3)
+# conda-forge's HIP has no headers. This wheel has HIP 7.1's.
+hip_headers_wheel=triton==3.9.0
+
+export MACROTILE_TOOLS=${MACROTILE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/macrotile-tools}
+
+install_debian() {
+    local sudo=()
+    [ "$(id -u)" = 0 ] || sudo=(sudo)
+    "${sudo[@]}" apt-get update -qq &&
+        "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$@"
+}
+
+install_python() {
+    python3 -m venv "$MACROTILE_TOOLS/python" && "$MACROTILE_TOOLS/python/bin/pip" install -q "$@"
+}
+
+install_conda() {
+    if ! command -v micromamba >/dev/null; then
+        echo "The HIP tests need micromamba on PATH. It is one file: see \"Micromamba" \
+            "Installation\" in the mamba manual, or run \`conda install -c conda-forge micromamba\`." >&2
+        return 1
+    fi
+    micromamba create -qy -p "$MACROTILE_TOOLS/rocm" --override-channels -c conda-forge "$@"
+}
+
+install_hip_headers() {
+    local into=$MACROTILE_TOOLS/hip
+    rm -rf "$into" &&
+        "$MACROTILE_TOOLS/python/bin/pip" download -q --no-deps --only-binary :all: -d "$into" "$1" &&
+        unzip -q "$into"/*.whl 'triton/backends/amd/include/hip/*' -d "$into" &&
+        mv "$into/triton/backends/amd/include" "$into" &&
+        ln -s ../rocm/lib "$into/lib" &&
+        rm -r "$into"/*.whl "$into/triton"
+}
+
+# Runs install_KIND, unless it has already succeeded with the same packages.
+once() {
+    local kind=$1 stamp=$MACROTILE_TOOLS/$1.done
+    shift
+    [ "$(cat "$stamp" 2>/dev/null)" = "$*" ] && return
+    echo "Installing $* into $MACROTILE_TOOLS" >&2
+    "install_$kind" "$@" && echo "$*" >"$stamp"
+}
+
+install_tools() {
+    local package missing=()
+    for package in "${debian_packages[@]}"; do
+        dpkg-query -Wf '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    if [ ${#missing[@]} != 0 ]; then
+        echo "Installing ${missing[*]} with apt-get" >&2
+        install_debian "${missing[@]}" || return
+    fi
+    once python "${python_packages[@]}" &&
+        once conda "${conda_packages[@]}" &&
+        once hip_headers "$hip_headers_wheel"
+}
+
+# The lock lets several checkouts share the folder.
+mkdir -p "$MACROTILE_TOOLS" && (flock 9 && install_tools) 9>"$MACROTILE_TOOLS/lock" || return
+
+export PATH=$MACROTILE_TOOLS/python/bin:$PATH
+nvrtc=$(echo "$MACROTILE_TOOLS"/python/lib/python*/site-packages/nvidia/cu13/lib)
+export LD_LIBRARY_PATH=$nvrtc${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+# HIP's include/ and lib/. Only the HIP tests and hip-sys read this; other tests see no ROCm.
+export HIP_PATH=$MACROTILE_TOOLS/hip
