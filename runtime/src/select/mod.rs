@@ -3,6 +3,7 @@
 mod fit;
 mod logic;
 mod model;
+mod modelled;
 mod schedule;
 
 use std::{
