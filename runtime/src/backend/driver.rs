@@ -13,21 +13,31 @@ pub(super) type Handle = usize;
 
 /// Declares a table of C functions. Each lists its symbol in every library that can fill the table.
 macro_rules! function_table {
-    ($(#[$doc:meta])* $table:ident { $($field:ident($($arg:ty),*) = $($symbol:literal)|+;)+ }) => {
+    ($(#[$doc:meta])* $table:ident { $($field:ident($($arg:ty),*) = $first:literal $(| $other:literal)*;)+ }) => {
         $(#[$doc])*
         pub(super) struct $table { $(pub $field: unsafe extern "C" fn($($arg),*) -> Status,)+ }
 
         impl $table {
             /// Looks every function up by the symbol in the given column.
+            #[allow(dead_code, reason = "with hip-sys, HIP's tables are linked")]
             pub(super) fn load(library: &'static libloading::Library, column: usize) -> $crate::Result<Self> {
                 Ok(Self { $($field: {
-                    let symbol = [$($symbol),+][column];
+                    let symbol = [$first $(, $other)*][column];
                     // SAFETY: the signature is that of the vendor's header, and the library is never closed.
                     *unsafe { library.get(symbol) }.map_err(|_| $crate::Error::Missing {
                         what: format!("the GPU driver has no {symbol}"),
                         remedy: "update to ROCm 6 or CUDA 12.3, or later".into(),
                     })?
                 },)+ })
+            }
+
+            /// Has the linker find every function by its first symbol. The signatures stay ours,
+            /// because hip-sys returns a Rust enum, for which an unknown status is undefined.
+            #[cfg(feature = "hip-sys")]
+            #[allow(dead_code, reason = "CUDA's table is never linked")]
+            pub(super) fn linked() -> Self {
+                unsafe extern "C" { $(#[link_name = $first] fn $field($(_: $arg),*) -> Status;)+ }
+                Self { $($field),+ }
             }
         }
     };
@@ -73,9 +83,9 @@ function_table! {
 /// Both vendors give these codes the same numbers.
 pub(super) const OUT_OF_MEMORY: Status = 2;
 const NO_DEVICE: Status = 100;
-/// Invalid value, configuration, image or PTX; no binary for the GPU; not found; out of resources;
-/// not supported; bad cluster size. None leaves the context broken.
-const REFUSALS: [Status; 9] = [1, 9, 200, 218, 209, 500, 701, 801, 912];
+/// Invalid value, configuration, function, image or PTX; no binary for the GPU; the module did not
+/// start; not found; out of resources; not supported; bad cluster size. None breaks the context.
+const REFUSALS: [Status; 11] = [1, 9, 98, 200, 218, 209, 303, 500, 701, 801, 912];
 
 impl Driver {
     /// Turns a status into an error that says what was being done.

@@ -28,6 +28,8 @@ pub(super) trait Api: Send + Sync {
     /// Makes the device current on this thread. A returned value goes to `leave` afterwards.
     fn enter(&self) -> Result<Option<i32>>;
     fn leave(&self, previous: i32);
+    /// Keeps a failed call of ours from being reported to the rest of the process.
+    fn clear_error(&self) {}
     /// Readies a function for its footprint, and returns how many clusters fit if it has any.
     fn configure(&self, function: Handle, footprint: Footprint) -> Result<Option<u32>>;
     /// Safety: as for [`Function::launch`].
@@ -48,8 +50,8 @@ pub(super) trait Api: Send + Sync {
 
 /// Runs driver calls with the device current, and leaves the caller's own device as it was.
 fn on_device<T>(api: &dyn Api, calls: impl FnOnce(&'static Driver) -> Result<T>) -> Result<T> {
-    let previous = api.enter()?;
-    let outcome = calls(api.driver());
+    let previous = api.enter().inspect_err(|_| api.clear_error())?;
+    let outcome = calls(api.driver()).inspect_err(|_| api.clear_error());
     previous.into_iter().for_each(|previous| api.leave(previous));
     outcome
 }
@@ -97,8 +99,8 @@ impl Backend for Gpu {
     }
 
     fn free_bytes(&self) -> Result<usize> {
-        // SAFETY: both pointers are to locals.
         on_device(&*self.api, |driver| {
+            // SAFETY: both pointers are to locals.
             driver.get("reading free memory", |free| unsafe { (driver.memory_info)(free, &mut 0) })
         })
     }
@@ -172,7 +174,7 @@ impl Backend for Gpu {
                 Resource::Event => driver.event_destroy,
             };
             // SAFETY: the caller passes a live handle of this kind.
-            Ok(unsafe { release(handle) })
+            driver.check("releasing a resource", unsafe { release(handle) })
         });
     }
 
@@ -198,8 +200,8 @@ impl Backend for Gpu {
     }
 
     unsafe fn synchronize(&self, stream: RawStream) -> Result<()> {
-        // SAFETY: the caller passes a live stream.
         on_device(&*self.api, |driver| {
+            // SAFETY: the caller passes a live stream.
             driver.check("waiting for a stream", unsafe { (driver.stream_synchronize)(stream.0) })
         })
     }
@@ -279,9 +281,10 @@ impl Function for GpuFunction {
 impl Drop for GpuFunction {
     fn drop(&mut self) {
         if self.module != 0 {
-            // SAFETY: the module is ours, and the driver lets its running kernels finish.
-            let _ =
-                on_device(&*self.api, |driver| Ok(unsafe { (driver.module_unload)(self.module) }));
+            let _ = on_device(&*self.api, |driver| {
+                // SAFETY: the module is ours, and the driver lets its running kernels finish.
+                driver.check("unloading a module", unsafe { (driver.module_unload)(self.module) })
+            });
         }
     }
 }
@@ -293,8 +296,8 @@ struct GpuGraph {
 
 impl Graph for GpuGraph {
     unsafe fn replay(&self, stream: RawStream) -> Result<()> {
-        // SAFETY: the caller vouches for what the graph touches.
         on_device(&*self.api, |driver| {
+            // SAFETY: the caller vouches for what the graph touches.
             driver.check("replaying a graph", unsafe {
                 (driver.graph_launch)(self.executable, stream.0)
             })
@@ -304,9 +307,10 @@ impl Graph for GpuGraph {
 
 impl Drop for GpuGraph {
     fn drop(&mut self) {
-        // SAFETY: the graph is ours, and the driver lets a running replay finish.
         let _ = on_device(&*self.api, |driver| {
-            Ok(unsafe { (driver.graph_exec_destroy)(self.executable) })
+            // SAFETY: the graph is ours, and the driver lets a running replay finish.
+            let status = unsafe { (driver.graph_exec_destroy)(self.executable) };
+            driver.check("releasing a graph", status)
         });
     }
 }

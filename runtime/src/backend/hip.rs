@@ -7,18 +7,21 @@ use std::{
     sync::OnceLock,
 };
 
+use libloading::Library;
+
 use super::{
     DeviceInfo, RawStream, Transfer,
     driver::{Driver, Handle, Status, function_table, open_library},
     gpu::Api,
 };
-use crate::{Error, Footprint, Limits, Result, Target};
+use crate::{Arch, Footprint, Limits, Result, Target};
 
 function_table! {
     Calls {
         properties(*mut Properties, c_int) = "hipGetDevicePropertiesR0600";
         current_device(*mut c_int) = "hipGetDevice";
         set_device(c_int) = "hipSetDevice";
+        take_last_error() = "hipGetLastError";
         launch(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *const c_void, *const usize) = "hipModuleLaunchKernel";
         copy(u64, u64, usize, c_int, Handle) = "hipMemcpyAsync";
         copy_2d(u64, usize, u64, usize, usize, usize, c_int, Handle) = "hipMemcpy2DAsync";
@@ -52,26 +55,42 @@ pub(super) struct Hip {
     ordinal: c_int,
 }
 
-/// The names under which a ROCm library may be found, newest first.
-pub fn rocm_library_names(stem: &str) -> Vec<String> {
-    let root = env::var("ROCM_PATH").unwrap_or("/opt/rocm".into());
-    let names =
-        |directory: &str| [".7", ".6", ""].map(|version| format!("{directory}{stem}.so{version}"));
-    [names(""), names(&format!("{root}/lib/"))].concat()
+/// Opens a ROCm library with one of these major versions, newest first, or else with none. It looks
+/// in the process, in `ROCM_PATH`, on the loader's path and in `/opt/rocm`, in that order.
+pub fn open_rocm_library(stem: &str, versions: &[u32]) -> Result<&'static Library, String> {
+    let chosen = env::var("ROCM_PATH").ok().filter(|root| !root.is_empty());
+    let chosen = chosen.map(|root| format!("{root}/lib/"));
+    let directories = || chosen.as_deref().into_iter().chain(["", "/opt/rocm/lib/"]);
+    let versioned = directories().flat_map(|directory| {
+        versions.iter().map(move |version| format!("{directory}{stem}.so.{version}"))
+    });
+    let unversioned = directories().map(|directory| format!("{directory}{stem}.so"));
+    open_library(&versioned.chain(unversioned).collect::<Vec<_>>())
+}
+
+#[cfg(feature = "hip-sys")]
+fn fill_tables() -> Result<(Driver, Calls)> {
+    // Its build script finds libamdhip64 and links it.
+    use hip_sys as _;
+    Ok((Driver::linked(), Calls::linked()))
+}
+
+#[cfg(not(feature = "hip-sys"))]
+fn fill_tables() -> Result<(Driver, Calls)> {
+    let library =
+        open_rocm_library("libamdhip64", &[7, 6]).map_err(|why| crate::Error::Missing {
+            what: format!("the HIP runtime is missing ({why})"),
+            remedy: "install ROCm 6 or later, or set ROCM_PATH to it".into(),
+        })?;
+    Ok((Driver::load(library, 0)?, Calls::load(library, 0)?))
 }
 
 fn tables() -> Result<&'static (Driver, Calls)> {
     static TABLES: OnceLock<(Driver, Calls)> = OnceLock::new();
-    if let Some(tables) = TABLES.get() {
-        return Ok(tables);
+    match TABLES.get() {
+        Some(tables) => Ok(tables),
+        None => fill_tables().map(|tables| TABLES.get_or_init(|| tables)),
     }
-    let library =
-        open_library(&rocm_library_names("libamdhip64")).map_err(|why| Error::Missing {
-            what: format!("the HIP runtime is missing ({why})"),
-            remedy: "install ROCm 6 or later, or set ROCM_PATH to it".into(),
-        })?;
-    let tables = (Driver::load(library, 0)?, Calls::load(library, 0)?);
-    Ok(TABLES.get_or_init(|| tables))
 }
 
 impl Hip {
@@ -87,6 +106,11 @@ impl Hip {
             driver.check("opening the device", (calls.properties)(&raw mut properties, ordinal))?;
             driver.get("reading the driver's version", |version| (driver.version)(version))?
         };
+        let arch = properties.text(Properties::ARCH).parse()?;
+        // On RDNA, HIP counts workgroup processors, which are pairs of compute units.
+        let units_each = if arch >= Arch::Gfx(0x1000) { 2 } else { 1 };
+        // HIP does not report the Infinity Cache behind L2, so take the largest that there is.
+        let infinity_cache = if arch >= Arch::Gfx(0x940) { 256 << 20 } else { 0 };
         let info = DeviceInfo {
             id: format!("hip:{ordinal}"),
             name: properties.text(Properties::NAME),
@@ -96,14 +120,14 @@ impl Hip {
                 version / 100_000 % 100,
                 version % 100_000
             ),
-            target: Target { arch: properties.text(Properties::ARCH).parse()?, emulated: false },
+            target: Target { arch, emulated: false },
             limits: Limits {
-                compute_units: properties.number(Properties::COMPUTE_UNITS).max(1),
+                compute_units: units_each * properties.number(Properties::COMPUTE_UNITS).max(1),
                 threads: properties.number(Properties::THREADS),
                 lds_bytes: properties.number(Properties::SHARED_BYTES),
                 tma: false,
             },
-            cache_bytes: properties.number(Properties::L2_BYTES) as usize,
+            cache_bytes: properties.number(Properties::L2_BYTES).max(infinity_cache) as usize,
         };
         Ok((Self { driver, calls, ordinal }, info))
     }
@@ -132,6 +156,13 @@ impl Api for Hip {
     fn leave(&self, previous: i32) {
         // SAFETY: the ordinal came from the driver.
         unsafe { (self.calls.set_device)(previous) };
+    }
+
+    /// HIP keeps a failure until the thread asks for it. A framework asks after its next launch,
+    /// and would take a refusal that we recovered from for a failure of its own.
+    fn clear_error(&self) {
+        // SAFETY: the call has no arguments.
+        unsafe { (self.calls.take_last_error)() };
     }
 
     fn configure(&self, _function: Handle, _footprint: Footprint) -> Result<Option<u32>> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use driver::open_library;
 pub(crate) use gpu::{Gpu, Vendor};
-pub use hip::rocm_library_names;
+pub use hip::open_rocm_library;
 
 use crate::{DType, Error, Footprint, Limits, Result, Target, args::TensorMap};
 
