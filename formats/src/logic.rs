@@ -1,0 +1,100 @@
+//! Macrotile's own logic files.
+
+use std::collections::HashSet;
+
+use macrotile_runtime::{Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Work};
+use serde::Serialize;
+
+use crate::{
+    solutions::check_format,
+    source::{Parsed, quote},
+    yaml::{self, FromNode, Node, OneLine},
+};
+
+/// A logic file's text, with one line for each solution and each entry.
+pub fn write_logic(logic: &Logic) -> String {
+    #[derive(Serialize)]
+    struct File<'a> {
+        format: u32,
+        arch: Arch,
+        device: &'a str,
+        compiler: &'a str,
+        solutions: Vec<OneLine<&'a LogicSolution>>,
+        entries: Vec<OneLine<&'a LogicEntry>>,
+    }
+    let Logic { format, arch, device, compiler, solutions, entries } = logic;
+    yaml::write(&File {
+        format: *format,
+        arch: *arch,
+        device,
+        compiler,
+        solutions: solutions.iter().map(OneLine).collect(),
+        entries: entries.iter().map(OneLine).collect(),
+    })
+}
+
+/// Reads a file. Whether its solutions still make kernels is left to the selector, which asks
+/// only for the families in use.
+pub(crate) fn read(root: &Node) -> Parsed<Logic> {
+    check_format(root, Logic::FORMAT)?;
+    root.check_keys(&["arch", "format", "device", "compiler", "solutions", "entries"])?;
+    let mut logic = Logic {
+        format: root.required("format")?,
+        arch: root.required("arch")?,
+        device: root.optional("device")?.unwrap_or_default(),
+        compiler: root.optional("compiler")?.unwrap_or_default(),
+        solutions: Vec::new(),
+        entries: Vec::new(),
+    };
+    let mut names = HashSet::new();
+    for node in root.require("solutions")?.list()? {
+        let solution = solution(node)?;
+        if !names.insert(solution.name.clone()) {
+            return Err(node.fault(format!("two solutions are named {}", quote(&solution.name))));
+        }
+        logic.solutions.push(solution);
+    }
+    for node in root.get("entries").map_or(Ok(&[][..]), Node::list)? {
+        node.check_keys(&["size", "solution", "us"])?;
+        let entry = LogicEntry {
+            size: node.required("size")?,
+            solution: node.required("solution")?,
+            us: node.optional("us")?,
+        };
+        if names.contains(&entry.solution) {
+            logic.entries.push(entry);
+        } else {
+            let (line, name) = (node.line, quote(&entry.solution));
+            tracing::warn!("skipping the entry on line {line}: no solution is named {name}");
+        }
+    }
+    Ok(logic)
+}
+
+fn solution(node: &Node) -> Parsed<LogicSolution> {
+    node.check_keys(&["name", "family", "parameters", "costs"])?;
+    // Costs that were fitted to another model are dropped; the solution is as good as ever.
+    let costs = node.optional::<Vec<f32>>("costs")?.and_then(|costs| {
+        let (line, terms) = (node.line, Work::TERMS);
+        let costs = costs.try_into().ok().map(Costs);
+        costs.or_else(|| {
+            tracing::warn!("skipping the costs on line {line}: the model has {terms} terms");
+            None
+        })
+    });
+    Ok(LogicSolution {
+        name: node.required("name")?,
+        family: node.required("family")?,
+        parameters: node.required("parameters")?,
+        costs,
+    })
+}
+
+impl FromNode for Family {
+    fn from_node(node: &Node) -> Parsed<Self> {
+        node.check_keys(&["type", "output", "trans"])?;
+        let input: DType = node.required("type")?;
+        let output = node.optional("output")?.unwrap_or(input.default_output());
+        Ok(Self { input, output, trans: node.required("trans")? })
+    }
+}

@@ -1,0 +1,94 @@
+//! The solutions and logic that ship inside the library, and the user's logic on top.
+
+use std::{env, ffi::OsStr, path::Path};
+
+use include_dir::{Dir, File, include_dir};
+use macrotile_formats::{Source, read_logic};
+
+use crate::{Arch, Catalog, Error, Logic, Result};
+
+static SOLUTIONS: Dir = include_dir!("$CARGO_MANIFEST_DIR/solutions");
+static LOGIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/logic");
+
+/// The shipped solutions and logic for an architecture. One without solutions of its own gets
+/// the generic ones.
+pub fn builtin_catalog(arch: Arch) -> Result<Catalog> {
+    let own = format!("{arch}.yaml");
+    let solutions = SOLUTIONS.get_file(&own).or_else(|| SOLUTIONS.get_file("generic.yaml"));
+    let recipes = solutions.map(|file| source("solutions", file).unchecked_recipes());
+    let parts = LOGIC.get_dir(arch.to_string()).into_iter().flat_map(Dir::files);
+    let tables = LOGIC.get_file(&own).into_iter().chain(parts).filter(|file| is_yaml(file.path()));
+    Ok(Catalog {
+        recipes: recipes.transpose()?.unwrap_or_default(),
+        logic: tables.map(|file| source("logic", file).logic(arch)).collect::<Result<_>>()?,
+    })
+}
+
+/// The tables that `MACROTILE_LOGIC` names, a list like `PATH` of what [`logic_at`] takes.
+/// Later ones override earlier ones.
+pub fn user_logic(arch: Arch) -> Result<Vec<Logic>> {
+    let list = env::var_os("MACROTILE_LOGIC").unwrap_or_default();
+    let mut tables = Vec::new();
+    for path in env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()) {
+        tables.extend(logic_at(&path, arch)?);
+    }
+    Ok(tables)
+}
+
+/// The table in a file, or those in a directory's `.yaml` files, in order of name.
+pub fn logic_at(path: &Path, arch: Arch) -> Result<Vec<Logic>> {
+    if !path.is_dir() {
+        return Ok(vec![read_logic(path, arch)?]);
+    }
+    let listing = path.read_dir().and_then(|entries| {
+        entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()
+    });
+    let mut files = listing.map_err(Error::io(path))?;
+    files.retain(|file| is_yaml(file));
+    files.sort();
+    if files.is_empty() {
+        let (file, rule) = (path.display().to_string(), "it holds no .yaml file".into());
+        return Err(Error::Format { file, line: None, rule });
+    }
+    files.iter().map(|file| read_logic(file, arch)).collect()
+}
+
+fn source<'a>(directory: &str, file: &'a File) -> Source<'a> {
+    Source::new(format!("{directory}/{}", file.path().display()), file.contents())
+}
+
+/// Hidden files are left out, since editors and macOS put theirs beside the real ones.
+fn is_yaml(path: &Path) -> bool {
+    let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    matches!(path.extension().and_then(OsStr::to_str), Some("yaml" | "yml")) && !hidden
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Family, Solution};
+
+    /// Start-up skips these checks, so that it pays only for the families in use.
+    #[test]
+    fn every_shipped_solution_makes_a_kernel() {
+        for file in SOLUTIONS.files() {
+            let own = file.path().file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            let strangers = [Arch::Gfx(0x908), Arch::Gfx(0x1030), Arch::Sm(75), Arch::Sm(86)];
+            for arch in own.map_or(strangers.to_vec(), |arch| vec![arch]) {
+                let read = source("solutions", file).solutions(arch).unwrap();
+                assert!(own.is_some() || read.rejected.is_empty(), "{arch}: {:?}", read.rejected);
+                for family in Family::all().filter(|_| own.is_none()) {
+                    assert!(read.recipes.iter().any(|recipe| recipe.families.contains(&family)));
+                }
+            }
+        }
+        for arch in Arch::SHIPPED {
+            for logic in builtin_catalog(arch).unwrap().logic {
+                assert_eq!(logic.arch, arch);
+                for stored in logic.solutions {
+                    Solution::new(arch, stored.family, &stored.parameters).expect(&stored.name);
+                }
+            }
+        }
+    }
+}
