@@ -1,0 +1,158 @@
+//! The groups of flags that commands share.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use macrotile::{
+    Arch, Catalog, Complex64, DType, Device, DeviceId, Error, Family, Matrix, Problem, Result,
+    Trans, formats::read_solutions,
+};
+
+/// PROBLEM: one column-major GEMM.
+#[derive(Args, Debug)]
+#[command(allow_negative_numbers = true)]
+pub struct ProblemFlags {
+    /// Rows of D
+    #[arg(short, long)]
+    pub m: Option<u64>,
+    /// Columns of D
+    #[arg(short, long)]
+    pub n: Option<u64>,
+    /// The length of each sum
+    #[arg(short, long)]
+    pub k: Option<u64>,
+    /// The type of A and B [default: f32]
+    #[arg(long = "type", value_name = "TYPE")]
+    pub input: Option<DType>,
+    /// The type of C and D [default: by --type]
+    #[arg(long, value_name = "TYPE")]
+    pub output: Option<DType>,
+    /// The operations on A and B, each N, T or C
+    #[arg(long, default_value = "NN")]
+    pub trans: Trans,
+    /// The number of products
+    #[arg(long, default_value_t = 1)]
+    pub batch: u64,
+    /// Elements between the columns of A [default: tight]
+    #[arg(long)]
+    pub lda: Option<u64>,
+    /// Elements between the columns of B [default: tight]
+    #[arg(long)]
+    pub ldb: Option<u64>,
+    /// Elements between the columns of C and of D [default: tight]
+    #[arg(long)]
+    pub ldc: Option<u64>,
+    /// The product's factor, such as 2 or 1-0.5i
+    #[arg(long, default_value = "1", allow_hyphen_values = true)]
+    pub alpha: Complex64,
+    /// C's factor
+    #[arg(long, default_value = "0", allow_hyphen_values = true)]
+    pub beta: Complex64,
+}
+
+impl ProblemFlags {
+    /// The problem, which is valid.
+    pub fn problem(&self) -> Result<Problem> {
+        let size = |name, size: Option<u64>| {
+            size.ok_or_else(|| Error::argument(name, "a problem needs -m, -n and -k"))
+        };
+        let sizes = [size("m", self.m)?, size("n", self.n)?, size("k", self.k)?];
+        let input = self.input.unwrap_or(DType::F32);
+        let mut problem = Problem::new(input, self.trans, sizes).with_batch(self.batch);
+        problem.output = self.output.unwrap_or(problem.output);
+        for (matrix, ld) in Matrix::ALL.into_iter().zip([self.lda, self.ldb, self.ldc, self.ldc]) {
+            problem = ld.map_or(problem, |ld| problem.with_ld(matrix, ld));
+        }
+        problem.validate().map(|()| problem)
+    }
+}
+
+/// Narrows a command to some types and transposes.
+#[derive(Args, Debug)]
+pub struct FamilyFlags {
+    /// Only these types of A and B
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
+    pub inputs: Vec<DType>,
+    /// Only these types of C and D
+    #[arg(long = "output", value_name = "TYPE", value_delimiter = ',')]
+    pub outputs: Vec<DType>,
+    /// Only these transposes
+    #[arg(long, value_delimiter = ',')]
+    pub trans: Vec<Trans>,
+}
+
+impl FamilyFlags {
+    /// Whether every flag that was given allows a family.
+    pub fn allow(&self, family: Family) -> bool {
+        let layout = |trans: &Trans| trans.layout() == family.trans.layout();
+        (self.inputs.is_empty() || self.inputs.contains(&family.input))
+            && (self.outputs.is_empty() || self.outputs.contains(&family.output))
+            && (self.trans.is_empty() || self.trans.iter().any(layout))
+    }
+}
+
+/// `--device`.
+#[derive(Args, Debug)]
+pub struct DeviceFlag {
+    /// auto, hip:0, cuda:0 or emulator:gfx942 [default: MACROTILE_DEVICE, else auto]
+    #[arg(long)]
+    pub device: Option<DeviceId>,
+}
+
+impl DeviceFlag {
+    /// Opens the device. `auto` without a GPU takes the emulator, and says so.
+    pub fn open(&self) -> Result<Device> {
+        let id = match self.device {
+            Some(id) => id,
+            None => DeviceId::from_env()?.unwrap_or_default(),
+        };
+        match Device::open(id) {
+            Err(Error::Missing { what, .. }) if id == DeviceId::Auto => {
+                let emulator = DeviceId::Emulator(Arch::GFX942);
+                tracing::info!("{what}");
+                eprintln!("No GPU was found, so this runs on {emulator}; see `macrotile devices`.");
+                Device::open(emulator)
+            }
+            opened => opened,
+        }
+    }
+}
+
+/// `--solutions` and `--logic`.
+#[derive(Args, Debug)]
+pub struct CatalogFlags {
+    /// Take the candidates from this file instead of the built-in ones
+    #[arg(long, value_name = "FILE")]
+    pub solutions: Vec<PathBuf>,
+    /// Put this table, or this directory's, over the others
+    #[arg(long, value_name = "FILE")]
+    pub logic: Vec<PathBuf>,
+}
+
+impl CatalogFlags {
+    /// The files' candidates alone, or else the built-in ones with `MACROTILE_LOGIC`; then `--logic`.
+    pub fn catalog(&self, arch: Arch) -> Result<Catalog> {
+        let mut catalog = Catalog::default();
+        if self.solutions.is_empty() {
+            catalog = macrotile::builtin_catalog(arch)?;
+            catalog.logic.extend(macrotile::user_logic(arch)?);
+        }
+        for path in &self.solutions {
+            let read = read_solutions(path, arch)?;
+            if let [first, ..] = &read.rejected[..] {
+                let (file, count) = (path.display(), read.rejected.len());
+                tracing::warn!(
+                    "{file}:{}: {} is left out: {} ({count} in all; see `macrotile inspect`)",
+                    first.line,
+                    first.name,
+                    first.reason,
+                );
+            }
+            catalog.recipes.extend(read.recipes);
+        }
+        for path in &self.logic {
+            catalog.logic.extend(macrotile::logic_at(path, arch)?);
+        }
+        Ok(catalog)
+    }
+}

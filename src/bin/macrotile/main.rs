@@ -1,0 +1,46 @@
+//! The `macrotile` command. Results go to stdout and progress to stderr.
+
+mod devices;
+mod flags;
+mod progress;
+
+use std::{io, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// Generates, selects, runs, checks and tunes GEMM kernels.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Say more on stderr; twice for everything
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 success; 1 a check failed or the device did; 2 bad input.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices, their limits, the compilers found, and what is missing
+    Devices,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    progress::log_to_stderr(cli.verbose);
+    let outcome = match cli.command {
+        Command::Devices => devices::run(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let cause = error.root_cause().downcast_ref::<io::Error>();
+    // A reader such as `head` has seen enough. The work is unfinished, but needs no message.
+    if cause.is_none_or(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
+        eprintln!("error: {error:#}");
+    }
+    // Commands report bad input as the library does; any other error is a failed check or device.
+    let bad_input = error.downcast_ref().is_some_and(macrotile::Error::is_bad_input);
+    ExitCode::from(if bad_input { 2 } else { 1 })
+}
