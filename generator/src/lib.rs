@@ -1,1 +1,11 @@
-//! generator
+//! Macrotile's generator: it renders a [`Kernel`](macrotile_runtime::Kernel) as self-contained
+//! HIP source, compiles it for its target, and caches the result.
+
+mod compile;
+mod instruction;
+mod jit;
+mod render;
+
+pub use compile::Compiler;
+pub use jit::Jit;
+pub use render::render;

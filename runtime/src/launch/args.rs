@@ -70,12 +70,15 @@ argument_struct! {
 
 /// The driver's opaque description of a matrix for TMA.
 pub type TensorMap = [u64; 16];
+/// Rounds [`TmaArgs`] up to the 64 bytes that its maps are aligned to.
+pub type Padding = [u64; 4];
 
 argument_struct! {
     /// For the TMA loop.
     TmaArgs {
         map_a, map_b, map_d: TensorMap;
         gemm: GemmArgs;
+        padding: Padding;
     }
 }
 
@@ -103,16 +106,12 @@ flags! {
     CONJUGATE_B = 4,
     /// Beta is not zero.
     READ_C = 5,
-    /// Every column of C starts on 16 bytes.
-    C_ALIGNED = 6,
-    /// Every column of D starts on 16 bytes.
-    D_ALIGNED = 7,
     /// The bias has a value for each column, not each row.
-    BIAS_PER_COLUMN = 8,
+    BIAS_PER_COLUMN = 6,
     /// A's scale has a value for each row.
-    SCALE_A_VECTOR = 9,
+    SCALE_A_VECTOR = 7,
     /// B's scale has a value for each column.
-    SCALE_B_VECTOR = 10,
+    SCALE_B_VECTOR = 8,
     /// `map_d` describes D.
-    D_MAPPED = 11,
+    D_MAPPED = 9,
 }

@@ -127,11 +127,8 @@ impl Plan {
         if let Some(function) = functions.reduce.as_deref().filter(|_| args.shares > 0) {
             let blocks_per_tile =
                 (args.tile_m.div_ceil(4) * args.tile_n).div_ceil(Kernel::HELPER_THREADS);
-            launch(
-                function,
-                args.shared_tiles.saturating_mul(blocks_per_tile).min(MAX_BLOCKS),
-                bytes_of(&args),
-            )?;
+            let tiles_at_once = args.shared_tiles.min(MAX_BLOCKS / blocks_per_tile);
+            launch(function, tiles_at_once * blocks_per_tile, bytes_of(&args))?;
         }
         Ok(())
     }
@@ -172,8 +169,6 @@ impl Plan {
             (flag::CONJUGATE_A, problem.trans.0 == Op::C),
             (flag::CONJUGATE_B, problem.trans.1 == Op::C),
             (flag::READ_C, operands.uses(problem, Matrix::C)),
-            (flag::C_ALIGNED, problem.column_alignment(Matrix::C) == 16),
-            (flag::D_ALIGNED, problem.column_alignment(Matrix::D) == 16),
             (flag::BIAS_PER_COLUMN, matches!(operands.bias, Bias::PerColumn(_))),
             (flag::SCALE_A_VECTOR, matches!(operands.scale_a, Scale::PerRow(_))),
             (flag::SCALE_B_VECTOR, matches!(operands.scale_b, Scale::PerRow(_))),

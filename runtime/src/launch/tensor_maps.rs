@@ -2,7 +2,7 @@
 
 use super::args::{GemmArgs, TmaArgs, flag};
 use crate::{
-    DType, Problem, Result, Tma,
+    Batching, DType, Matrix, Problem, Result, Tma,
     backend::{Backend, TensorShape},
 };
 
@@ -45,8 +45,9 @@ pub(super) fn describe(
         args.map_a = input(0, gemm.a, gemm.m, gemm.lda, gemm.stride_a)?;
         args.map_b = input(1, gemm.b, gemm.n, gemm.ldb, gemm.stride_b)?;
     }
-    let describable = gemm.flags & (flag::D_ALIGNED | flag::OUTPUT_POINTERS) == flag::D_ALIGNED
-        && problem.region(crate::Matrix::D, 0).span_bytes() < 1 << 40;
+    let describable = problem.batching != Batching::Pointers
+        && problem.column_alignment(Matrix::D) == 16
+        && problem.region(Matrix::D, 0).span_bytes() < 1 << 40;
     if tma.store_rows > 0 && describable {
         let window = [tma.store_rows, STORE_COLUMNS];
         args.map_d =

@@ -70,6 +70,8 @@ pub struct Staged {
     pub cell_rows: u32,
     /// The k that a lane reads from LDS for one row in one step.
     pub lane_depth: u32,
+    /// Consecutive k that one lane reads, over successive cells.
+    pub run_depth: u32,
     /// Steps in a tile.
     pub steps: u32,
     /// Tiles in LDS.
@@ -80,8 +82,6 @@ pub struct Staged {
     pub piece_atoms: u32,
     /// Elements between the columns of such a piece.
     pub piece_pitch: u32,
-    /// Blocks that must fit on a compute unit.
-    pub occupancy: u32,
 }
 
 impl Staged {
@@ -102,16 +102,13 @@ impl Staged {
         let [atom_m, atom_n, _] = instruction.shape;
         let parts = if family.input.is_complex() { 2 } else { 1 };
         let operand_bytes = parts * instruction.operand.bytes() as u32;
-        let sum_bytes = parts * instruction.operand.compute().bytes() as u32;
-        let atom_registers = atom_m * atom_n * sum_bytes / 4 / arch.wave_size();
+        let sum_bytes = family.input.compute().bytes() as u32;
+        let accumulator_words = parts * instruction.operand.compute().bytes() as u32 / 4;
+        let atom_registers = atom_m * atom_n * accumulator_words / arch.wave_size();
 
         let [waves_m, waves_n] = match given.waves {
             Some(waves) => waves,
-            None => choose_waves(
-                arch,
-                [tile_m.div_ceil(atom_m), tile_n.div_ceil(atom_n)],
-                atom_registers,
-            ),
+            None => choose_waves(arch, given.macro_tile, instruction.shape, atom_registers),
         };
         let (waves, occupancy) = (waves_m * waves_n, given.occupancy.unwrap_or(1));
         let (threads, most_threads) = (waves * arch.wave_size(), arch.limits().threads);
@@ -136,6 +133,10 @@ impl Staged {
 
         let k_major = family.trans.k_major();
         let vectors = choose_vectors(family, given, threads, cell_depth)?;
+        // A lane that reads all of one load's cells lets a single swizzle serve reads and writes.
+        let longest = [0, 1].map(|side| if k_major[side] { vectors[side] } else { 1 });
+        let run_depth = power_of_two_in(depth / instruction.k_groups(), longest[0].max(longest[1]))
+            .max(cell_depth);
         let covered = [atom_m * atoms_m * waves_m, atom_n * atoms_n * waves_n];
         let lds_rows = covered.map(|rows| rows.next_multiple_of(8 * cell_rows));
         let operands = [0, 1].map(|side| {
@@ -144,7 +145,7 @@ impl Staged {
             let tallest = if k_major { 1 } else { cell_depth };
             // A taller stack gives wider LDS writes, but may leave threads without one.
             let stack = tallest.min(loads.div_ceil(threads).next_power_of_two());
-            let swizzle_depth = if k_major { vector.max(cell_depth) } else { cell_depth };
+            let swizzle_depth = if k_major { vector.max(run_depth) } else { run_depth };
             let vector_cells = (vector / cell_rows).max(1);
             StagedOperand {
                 rows,
@@ -223,12 +224,12 @@ impl Staged {
                 cell_depth,
                 cell_rows,
                 lane_depth,
+                run_depth,
                 steps: depth / (lane_depth * instruction.k_groups()),
                 stages,
                 stage_elements,
                 piece_atoms,
                 piece_pitch: piece_pitch(piece_atoms),
-                occupancy,
             }),
             footprint: Footprint { threads, lds_bytes, cluster_blocks: 1 },
             resident_blocks: by_lds.min(by_registers).unwrap_or(occupancy),
@@ -283,7 +284,8 @@ fn choose_instruction(
 }
 
 /// Four waves where the tile has work for them, and more where a lane's sums would not fit.
-fn choose_waves(arch: Arch, [atoms_m, atoms_n]: [u32; 2], atom_registers: u32) -> [u32; 2] {
+fn choose_waves(arch: Arch, tile: [u32; 3], atom: [u32; 3], atom_registers: u32) -> [u32; 2] {
+    let [atoms_m, atoms_n] = [0, 1].map(|side| tile[side].div_ceil(atom[side]));
     let cdna = matches!(arch.isa(), Isa::Cdna2 | Isa::Cdna3 | Isa::Cdna4);
     let most_waves = arch.limits().threads / arch.wave_size();
     let layouts = (1..=atoms_m.min(16)).flat_map(|m| (1..=atoms_n.min(16)).map(move |n| [m, n]));
@@ -296,7 +298,7 @@ fn choose_waves(arch: Arch, [atoms_m, atoms_n]: [u32; 2], atom_registers: u32) -
         });
         let excess = (each_m * each_n * atom_registers).saturating_sub(roomy);
         // The busiest of a compute unit's four SIMDs sets the time.
-        (excess, each_m * each_n * waves.div_ceil(4), waves, each_m + each_n)
+        (excess, each_m * each_n * waves.div_ceil(4), waves, each_m * atom[0] + each_n * atom[1])
     };
     layouts.filter(|[m, n]| m * n <= most_waves).min_by_key(badness).unwrap_or([1, 1])
 }

@@ -19,6 +19,8 @@ const BARRIER_BYTES: u32 = 256;
 pub struct TmaOperand {
     /// Whether a line runs along k. Otherwise it runs along m or n, which only 16-bit types allow.
     pub k_major: bool,
+    /// The tile's side: m for A, n for B.
+    pub rows: u32,
     /// Boxes in a tile.
     pub boxes: u32,
     /// Lines in a box.
@@ -61,8 +63,8 @@ pub struct Tma {
     pub consumer_registers: u32,
     /// Registers that the producer keeps.
     pub producer_registers: u32,
-    /// Blocks that share an SM.
-    pub occupancy: u32,
+    /// Tiles fetched into the cache while the previous kernel is still running.
+    pub prefetch: u32,
 }
 
 impl Tma {
@@ -156,7 +158,7 @@ impl Tma {
                     if k_major { (depth / line, rows) } else { (rows.div_ceil(line), depth) };
                 let offset_bytes = stage_bytes;
                 stage_bytes += boxes * lines * LINE_BYTES;
-                TmaOperand { k_major, boxes, lines, sharers, offset_bytes }
+                TmaOperand { k_major, rows, boxes, lines, sharers, offset_bytes }
             });
         for &TmaOperand { lines, sharers, .. } in &operands {
             require!(
@@ -202,7 +204,7 @@ impl Tma {
                 promote,
                 consumer_registers: if rebalance { registers } else { 0 },
                 producer_registers,
-                occupancy,
+                prefetch: stages,
             }),
             footprint: Footprint {
                 // Registers move only between whole warpgroups.

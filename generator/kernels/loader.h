@@ -1,0 +1,134 @@
+// Moves one operand's tiles from global memory, through registers, into LDS. "Rows" run along m
+// for A and along n for B; `Side` is the runtime's `StagedOperand`.
+
+// An element as LDS holds it: converted to what the instruction reads.
+using Staged = Either<is_complex<Input>, Complex<Operand>, Operand>;
+constexpr u32 cell_elements = Config::cell_depth * Config::cell_rows;
+
+template <class Side> MT_DEVICE u32 lds_offset(u32 row, u32 k) {
+    u32 cell = row / Config::cell_rows;
+    if constexpr (Config::swizzle) {
+        const u32 by_k = Side::k_major || Config::cell_rows == 1 ? k / Side::swizzle_depth % 8 : 0;
+        cell ^= (by_k << Side::swizzle_rotation | by_k >> (3 - Side::swizzle_rotation)) % 8;
+        cell ^= cell / Side::swizzle_rows & Side::swizzle_row_mask;
+    }
+    const u32 cells = k / Config::cell_depth * (Side::lds_rows / Config::cell_rows) + cell;
+    return (Side::lds_offset + cells * cell_elements + k % Config::cell_depth + row % Config::cell_rows) * sizeof(Staged);
+}
+
+template <class Side> class Loader {
+    static constexpr u32 load_bytes = Side::vector * sizeof(Input);
+    static constexpr u32 stacks = Side::rows * Config::depth / (Side::vector * Side::stack);
+    using Offset = Either<Config::wide_offsets, u64, u32>;
+    using Line = Words<Side::vector * sizeof(Staged)>;
+
+    // The next tile's first element, and the distance to the one after it.
+    u64 tile, tile_step;
+    Offset offsets[Side::rounds][Side::stack];
+    Words<load_bytes> held[Side::rounds][Side::stack];
+    bool conjugated;
+
+    struct Corner { u32 row, k; bool exists; };
+
+    // Neighbouring threads take neighbouring addresses, once they have filled an LDS cell.
+    MT_DEVICE static Corner corner_of(u32 round) {
+        const bool exists = (round + 1) * Config::threads <= stacks || round * Config::threads + thread_index() < stacks;
+        const u32 index = exists ? round * Config::threads + thread_index() : 0;
+        constexpr u32 along_k = Side::k_major ? Config::depth / Side::vector : Config::cell_depth / Side::stack;
+        constexpr u32 along_rows = Side::k_major ? Side::rows : Side::rows / Side::vector;
+        if constexpr (Side::k_major) return {index / along_k, index % along_k * Side::vector, exists};
+        const u32 k = index / (along_k * along_rows) * Config::cell_depth + index % along_k * Side::stack;
+        return {index / along_k % along_rows * Side::vector, k, exists};
+    }
+
+    // Only the edge kernels take complex elements that are aligned to half their size.
+    MT_DEVICE static Words<load_bytes> read(u64 address) {
+        return to_words<load_bytes>(load<Unit<load_bytes>, Config::wide_offsets ? alignof(Input) : load_bytes>(address));
+    }
+
+    MT_DEVICE Line stage(Words<load_bytes> loaded) const {
+        if constexpr (same<Input, Staged> && !is_complex<Input> && !same<Input, tf32>) {
+            return loaded;
+        } else {
+            const auto inputs = bit_cast<Array<Input, Side::vector>>(to_unit<load_bytes>(loaded));
+            Array<Staged, Side::vector> staged;
+            MT_UNROLL for (u32 i = 0; i < Side::vector; ++i) {
+                if constexpr (is_complex<Input>) staged[i] = convert<Staged>(conjugated ? conjugate(inputs[i]) : inputs[i]);
+                else staged[i] = convert<Staged>(value_of(inputs[i]));
+            }
+            return to_words<sizeof(staged)>(bit_cast<Unit<sizeof(staged)>>(staged));
+        }
+    }
+
+    // `Count` elements, of which the ith is element `first + i * along` of line `i * across`.
+    template <u32 Count, u32 Along, u32 Across> MT_DEVICE static Unit<Count * sizeof(Staged)> gather(const Line* lines, u32 first) {
+        constexpr u32 size = sizeof(Staged), bytes = Count * size;
+        Words<bytes> piece;
+        MT_UNROLL for (u32 w = 0; w < (bytes + 3) / 4; ++w) {
+            const u32 i = 4 * w / size, byte = (first + i * Along) * size + 4 * w % size, at = byte % 4;
+            const auto word = [&](u32 line) { return lines[i * Across + line][byte / 4]; };
+            if constexpr (size >= 4 || Across == 0 || Count == 1) {
+                piece[w] = word(0) >> 8 * at;
+            } else if constexpr (size == 2) {
+                piece[w] = pick_bytes(word(0), word(1), 0x05040100 + at * 0x01010101);
+            } else {
+                // Each pair of lines is interleaved once for two neighbouring rows.
+                const u32 interleave = 0x05010400 + at / 2 * 0x02020202;
+                const u32 low = pick_bytes(word(0), word(1), interleave);
+                const u32 high = Count > 2 ? pick_bytes(word(2), word(3), interleave) : 0;
+                piece[w] = pick_bytes(low, high, 0x05040100 + at % 2 * 0x02020202);
+            }
+        }
+        return to_unit<bytes>(piece);
+    }
+
+  public:
+    // Rows past the matrix's end repeat its last ones, which needs no guard in the loop.
+    MT_DEVICE Loader(u64 matrix, u64 ld, u32 row, u32 rows, u32 k, bool conjugated) : conjugated(conjugated) {
+        const u64 row_step = (Side::k_major ? ld : 1) * sizeof(Input), k_step = (Side::k_major ? 1 : ld) * sizeof(Input);
+        const u64 start = matrix + row * row_step + k * k_step;
+        tile = u64(uniform(u32(start >> 32))) << 32 | uniform(u32(start));
+        tile_step = Config::depth * k_step;
+        const u32 last_row = (rows - row - 1) & ~(Side::k_major ? 0 : Side::vector - 1);
+        MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round) {
+            const Corner corner = corner_of(round);
+            const u32 clamped = Config::guarded ? least(corner.row, last_row) : corner.row;
+            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s)
+                offsets[round][s] = clamped * Offset(row_step) + (corner.k + s) * Offset(k_step);
+        }
+    }
+
+    // Loads the tile `ahead` tiles on, with zeros from `depth` on.
+    MT_DEVICE void fetch_tail(u32 ahead, u32 depth) {
+        MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round)
+            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) {
+                held[round][s] = Words<load_bytes>{};
+                if (!Config::guarded || corner_of(round).k + s < depth) held[round][s] = read(tile + ahead * tile_step + offsets[round][s]);
+            }
+    }
+
+    // Starts loading the next tile, if there is one.
+    MT_DEVICE void fetch(bool exists) {
+        MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round)
+            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) {
+                if constexpr (!Config::wide_offsets) read_global_if<load_bytes>(exists, tile, offsets[round][s], held[round][s]);
+                else if (exists) held[round][s] = read(tile + offsets[round][s]);
+            }
+        tile += tile_step;
+    }
+
+    // Writes the fetched tile into a stage, transposing each stack if cells run along k.
+    MT_DEVICE void write(u8* lds) const {
+        constexpr u32 along = least(Side::vector, Side::k_major ? Config::cell_depth : Config::cell_rows);
+        constexpr u32 count = Side::stack > 1 ? Side::stack : along;
+        MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round) {
+            const Corner corner = corner_of(round);
+            Line lines[Side::stack];
+            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) lines[s] = stage(held[round][s]);
+            if (corner.exists) MT_UNROLL for (u32 i = 0; i < Side::vector; i += along) {
+                u8* at = lds + (Side::k_major ? lds_offset<Side>(corner.row, corner.k + i) : lds_offset<Side>(corner.row + i, corner.k));
+                write_lds<count * sizeof(Staged), Phase::loop>(at, gather<count, Side::stack == 1, (Side::stack > 1)>(lines, i));
+            }
+        }
+    }
+};

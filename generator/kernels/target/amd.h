@@ -1,0 +1,89 @@
+// The intrinsics, for AMD GPUs.
+
+#define MT_KERNEL(name, Args)                                                                   \
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(Config::threads, Config::threads), \
+                              amdgpu_waves_per_eu(Config::waves_per_simd))) void name(const Args args) { \
+        __attribute__((shared, aligned(16))) u8 lds[Config::lds_bytes ? Config::lds_bytes : 16]; \
+        run(args, lds);                                                                         \
+    }
+
+MT_DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+MT_DEVICE u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+MT_DEVICE u32 block_count() { return __builtin_amdgcn_grid_size_x() / Config::threads; }
+
+// Moves a value that all lanes share into scalar registers.
+MT_DEVICE u32 uniform(u32 x) { return __builtin_amdgcn_readfirstlane(x); }
+
+// Orders LDS only, so that global loads stay in flight across it.
+MT_DEVICE void block_barrier() {
+#if __clang_major__ >= 19
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+#else
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+#endif
+}
+
+MT_DEVICE void wave_barrier() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+// Launches on a stream do not overlap here.
+MT_DEVICE void await_earlier_kernels() {}
+
+template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
+    return *(const __attribute__((address_space(1))) Unit<Bytes>*)address;
+}
+
+template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value) {
+    *(__attribute__((address_space(1))) Unit<Bytes>*)address = value;
+}
+
+template <u32 Bytes, Phase> MT_DEVICE Unit<Bytes> read_lds(const u8* at) { return *(const Unit<Bytes>*)at; }
+template <u32 Bytes, Phase> MT_DEVICE void write_lds(u8* at, Unit<Bytes> value) { *(Unit<Bytes>*)at = value; }
+
+// Declared by their LLVM names, because hipRTC 6 has no builtins for them.
+using Descriptor = Vector<u32, 4>;
+__attribute__((device)) u8 buffer_load_1(Descriptor, u32, u32, u32) __asm("llvm.amdgcn.raw.buffer.load.i8");
+__attribute__((device)) u16 buffer_load_2(Descriptor, u32, u32, u32) __asm("llvm.amdgcn.raw.buffer.load.i16");
+__attribute__((device)) u32 buffer_load_4(Descriptor, u32, u32, u32) __asm("llvm.amdgcn.raw.buffer.load.i32");
+__attribute__((device)) Words<8> buffer_load_8(Descriptor, u32, u32, u32) __asm("llvm.amdgcn.raw.buffer.load.v2i32");
+__attribute__((device)) Words<16> buffer_load_16(Descriptor, u32, u32, u32) __asm("llvm.amdgcn.raw.buffer.load.v4i32");
+
+// Reads at `base + offset` if `wanted`, which all lanes share like `base`. A buffer of no bytes
+// touches no memory, so the main loop needs no branch.
+template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
+    if constexpr (Config::buffer_flags == 0) {
+        if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + offset));
+    } else {
+        const Descriptor buffer{u32(base), u32(base >> 32) & 0xffff, wanted ? 1u << 31 : 0, Config::buffer_flags};
+        if constexpr (Bytes == 1) to[0] = buffer_load_1(buffer, offset, 0, 0);
+        if constexpr (Bytes == 2) to[0] = buffer_load_2(buffer, offset, 0, 0);
+        if constexpr (Bytes == 4) to[0] = buffer_load_4(buffer, offset, 0, 0);
+        if constexpr (Bytes == 8) to = buffer_load_8(buffer, offset, 0, 0);
+        if constexpr (Bytes == 16) to = buffer_load_16(buffer, offset, 0, 0);
+    }
+}
+
+// Byte i of the result is the byte of `high:low` that byte i of `choice` numbers.
+MT_DEVICE u32 pick_bytes(u32 low, u32 high, u32 choice) {
+#if defined(__GFX6__) || defined(__GFX7__)
+    u32 picked = 0;
+    for (u32 i = 0; i < 32; i += 8) picked |= u32(u8((u64(high) << 32 | low) >> 8 * (choice >> i & 7))) << i;
+    return picked;
+#else
+    return __builtin_amdgcn_perm(high, low, choice);
+#endif
+}
+
+MT_DEVICE f32 half_to_single(u16 bits) { return bit_cast<_Float16>(bits); }
+MT_DEVICE u16 single_to_half(f32 x) { return bit_cast<u16>(_Float16(x)); }
+MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return __builtin_fmaf(x, y, z); }
+MT_DEVICE f64 multiply_add(f64 x, f64 y, f64 z) { return __builtin_fma(x, y, z); }
+MT_DEVICE f64 round_to_even(f64 x) { return __builtin_rint(x); }
+MT_DEVICE f32 power_of_two(f32 x) { return __builtin_exp2f(x); }

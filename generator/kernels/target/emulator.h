@@ -1,0 +1,81 @@
+// The intrinsics, for the emulator: each calls back into the runtime, which checks it.
+
+// The start of `Host` in the runtime's `emulator/block.rs`.
+struct Host {
+    u32 thread, block, blocks;
+    u8* lds;
+    void (*barrier)(const Host*, bool whole_block);
+    void (*multiply)(const Host*, const void* a, const void* b, void* sums);
+    void (*touch_global)(const Host*, u64 address, u64 bytes, u64 alignment);
+    void (*touch_lds)(const Host*, const u8* at, u32 bytes, u32 kind);
+};
+
+static thread_local const Host* host;
+
+#define MT_EXPORT extern "C" __attribute__((visibility("default")))
+
+#define MT_KERNEL(name, Args)                                   \
+    MT_EXPORT void name(const Host* caller, const Args* args) { \
+        host = caller;                                          \
+        run(*args, caller->lds);                                \
+    }
+
+MT_DEVICE u32 thread_index() { return host->thread; }
+MT_DEVICE u32 block_index() { return host->block; }
+MT_DEVICE u32 block_count() { return host->blocks; }
+MT_DEVICE u32 uniform(u32 x) { return x; }
+MT_DEVICE void block_barrier() { host->barrier(host, true); }
+MT_DEVICE void wave_barrier() { host->barrier(host, false); }
+MT_DEVICE void await_earlier_kernels() {}
+
+template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
+    host->touch_global(host, address, Bytes, Bytes);
+    return *(const Unit<Bytes>*)address;
+}
+
+template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value) {
+    host->touch_global(host, address, Bytes, Bytes);
+    *(Unit<Bytes>*)address = value;
+}
+
+// An unwanted read leaves NaNs, since no kernel may rely on what it gives.
+template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
+    if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + offset));
+    else __builtin_memset(&to, 0xff, Bytes);
+}
+
+template <u32 Bytes, Phase During> MT_DEVICE Unit<Bytes> read_lds(const u8* at) {
+    host->touch_lds(host, at, Bytes, During == Phase::loop ? 1 : 0);
+    return *(const Unit<Bytes>*)at;
+}
+
+template <u32 Bytes, Phase During> MT_DEVICE void write_lds(u8* at, Unit<Bytes> value) {
+    host->touch_lds(host, at, Bytes, During == Phase::loop ? 2 : 0);
+    *(Unit<Bytes>*)at = value;
+}
+
+// Byte i of the result is the byte of `high:low` that byte i of `choice` numbers.
+MT_DEVICE u32 pick_bytes(u32 low, u32 high, u32 choice) {
+    u32 picked = 0;
+    for (u32 i = 0; i < 32; i += 8) picked |= u32(u8((u64(high) << 32 | low) >> 8 * (choice >> i & 7))) << i;
+    return picked;
+}
+
+// Without `_Float16`, which older host compilers lack.
+MT_DEVICE f32 half_to_single(u16 bits) {
+    const u32 shifted = u32(bits & 0x7fff) << 13;
+    const f32 size = shifted >= 0x0f800000 ? bit_cast<f32>(shifted | 0x7f800000) : bit_cast<f32>(shifted) * 0x1p112f;
+    return bits & 0x8000 ? -size : size;
+}
+
+MT_DEVICE u16 single_to_half(f32 x) {
+    const u32 sign = bit_cast<u32>(x) >> 16 & 0x8000, size = bit_cast<u32>(x) & 0x7fffffff;
+    if (size >= 0x477ff000) return sign | (size > 0x7f800000 ? 0x7e00 : 0x7c00);
+    if (size < 0x38800000) return sign | u16(bit_cast<u32>(bit_cast<f32>(size) + 0.5f));
+    return sign | (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+}
+
+MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return x * y + z; }
+MT_DEVICE f64 multiply_add(f64 x, f64 y, f64 z) { return x * y + z; }
+MT_DEVICE f64 round_to_even(f64 x) { return __builtin_rint(x); }
+MT_DEVICE f32 power_of_two(f32 x) { return __builtin_exp2f(x); }

@@ -1,0 +1,70 @@
+// The intrinsics, for NVIDIA GPUs.
+
+#if __CUDA_ARCH__ >= 700
+#define MT_IN_PLACE __grid_constant__
+#else
+#define MT_IN_PLACE
+#endif
+
+#define MT_KERNEL(name, Args)                                                        \
+    extern "C" __global__ void __launch_bounds__(Config::threads, Config::occupancy) \
+        name(const MT_IN_PLACE Args args) {                                          \
+        extern __shared__ __align__(1024) u8 lds[];                                  \
+        run(args, lds);                                                              \
+    }
+
+MT_DEVICE u32 thread_index() {
+    __builtin_assume(threadIdx.x < Config::threads);
+    return threadIdx.x;
+}
+MT_DEVICE u32 block_index() { return blockIdx.x; }
+MT_DEVICE u32 block_count() { return gridDim.x; }
+MT_DEVICE u32 uniform(u32 x) { return x; }
+MT_DEVICE void block_barrier() { __syncthreads(); }
+MT_DEVICE void wave_barrier() { __syncwarp(); }
+
+// From sm_90 a kernel may start before its predecessor on the stream ends, and must call this
+// before it touches global memory. It also lets its own successor start.
+MT_DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
+    return *(const Unit<Bytes>*)__cvta_global_to_generic(address);
+}
+
+template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value) {
+    *(Unit<Bytes>*)__cvta_global_to_generic(address) = value;
+}
+
+template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
+    if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + offset));
+}
+
+template <u32 Bytes, Phase> MT_DEVICE Unit<Bytes> read_lds(const u8* at) { return *(const Unit<Bytes>*)at; }
+template <u32 Bytes, Phase> MT_DEVICE void write_lds(u8* at, Unit<Bytes> value) { *(Unit<Bytes>*)at = value; }
+
+// Byte i of the result is the byte of `high:low` that byte i of `choice` numbers.
+MT_DEVICE u32 pick_bytes(u32 low, u32 high, u32 choice) {
+    return __byte_perm(low, high, (choice & 7) | (choice >> 4 & 0x70) | (choice >> 8 & 0x700) | (choice >> 12 & 0x7000));
+}
+
+MT_DEVICE f32 half_to_single(u16 bits) {
+    f32 x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+MT_DEVICE u16 single_to_half(f32 x) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return fmaf(x, y, z); }
+MT_DEVICE f64 multiply_add(f64 x, f64 y, f64 z) { return fma(x, y, z); }
+MT_DEVICE f64 round_to_even(f64 x) { return rint(x); }
+MT_DEVICE f32 power_of_two(f32 x) { return exp2f(x); }

@@ -1,0 +1,189 @@
+// Hopper's loop. One thread feeds a ring of stages by TMA, warpgroups multiply them by wgmma, and
+// each block stays on its SM for tile after tile. Blocks of a cluster share loads by multicast.
+
+constexpr u32 cluster_blocks = Config::cluster_m * Config::cluster_n;
+constexpr u32 multiplying_warps = 4 * Config::groups;
+constexpr u32 line_elements = 128 / sizeof(Input);
+
+// Shared memory holds the stages, then each warp's output room, then the barriers.
+constexpr u32 output_offset = Config::stages * Config::stage_bytes;
+constexpr u32 barrier_offset = output_offset + multiplying_warps * Config::warp_output_bytes;
+
+// A position in the ring.
+struct Ring {
+    u32 lds, stage = 0, parity = 0;
+
+    MT_DEVICE u32 tiles() const { return lds + stage * Config::stage_bytes; }
+    // Completes when the stage's bytes have landed.
+    MT_DEVICE u32 full() const { return lds + barrier_offset + 16 * stage; }
+    // Completes when every warp of the cluster has finished with the stage.
+    MT_DEVICE u32 empty() const { return full() + 8; }
+
+    MT_DEVICE void advance() {
+        if (++stage == Config::stages) stage = 0, parity ^= 1;
+    }
+};
+
+MT_DEVICE u32 rank_m() { return block_index() % Config::cluster_m; }
+MT_DEVICE u32 rank_n() { return block_index() / Config::cluster_m % Config::cluster_n; }
+
+MT_DEVICE Segments own_segments(const GemmArgs& args) {
+    return Segments(args, block_index() / cluster_blocks, block_count() / cluster_blocks);
+}
+
+// This block's slice of one operand's tiles.
+template <class Side> struct Feed {
+    static constexpr u32 slice_lines = Side::lines / Side::sharers;
+
+    const TensorMap& map;
+    u32 row, entry, slice;
+    u16 sharers;
+
+    template <class Move> MT_DEVICE void each_box(u32 k, Move move) const {
+        MT_UNROLL for (u32 box = 0; box < Side::boxes; ++box) {
+            const u32 along = box * line_elements, line = slice * slice_lines;
+            const u32 offset = Side::offset_bytes + (box * Side::lines + line) * 128;
+            move(offset, (Side::k_major ? k : row) + along, (Side::k_major ? row : k) + line);
+        }
+    }
+
+    MT_DEVICE void prefetch(u32 k) const {
+        each_box(k, [&](u32, u32 x, u32 y) { tma_prefetch(map, x, y, entry); });
+    }
+
+    MT_DEVICE void load(u32 k, const Ring& ring) const {
+        each_box(k, [&](u32 offset, u32 x, u32 y) {
+            if constexpr (Side::sharers == 1) tma_load(ring.tiles() + offset, map, x, y, entry, ring.full());
+            else tma_multicast(ring.tiles() + offset, map, x, y, entry, ring.full(), sharers);
+        });
+    }
+};
+
+MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
+    const GemmArgs& gemm = args.gemm;
+    constexpr u32 first_column = (1 << Config::cluster_m) - 1, first_row = ((1 << cluster_blocks) - 1) / first_column;
+    bool started = false;
+    for (Segments segment = own_segments(gemm); segment.next();) {
+        const Place place = place_of(gemm, segment.tile);
+        const Feed<Config::A> a{args.map_a, place.row + rank_m() * Config::A::rows, gemm.stride_a ? place.entry : 0,
+                                rank_n(), u16(first_row << rank_m())};
+        const Feed<Config::B> b{args.map_b, place.column + rank_n() * Config::B::rows, gemm.stride_b ? place.entry : 0,
+                                rank_m(), u16(first_column << rank_n() * Config::cluster_m)};
+        const u32 first = segment.first * Config::depth, end = first + segment.count * Config::depth;
+        if (!started) {
+            // A prefetch only warms the cache, which stays coherent, so it need not wait.
+            MT_ROLLED for (u32 k = first; k < least(end, first + Config::prefetch * Config::depth); k += Config::depth) a.prefetch(k), b.prefetch(k);
+            await_earlier_kernels();
+            started = true;
+        }
+        MT_ROLLED for (u32 k = first; k < end; k += Config::depth, ring.advance()) {
+            barrier_wait(ring.empty(), ring.parity ^ 1);
+            barrier_expect(ring.full(), Config::stage_bytes);
+            a.load(k, ring), b.load(k, ring);
+        }
+    }
+}
+
+// Describes 32 bytes of k, `step` such pieces into a stage, from row `row` of an operand.
+template <class Side> MT_DEVICE u64 descriptor(u32 tiles, u32 row, u32 step) {
+    constexpr u32 box_bytes = Side::lines * 128;
+    constexpr u64 swizzle_128 = 1ull << 62, eight_lines = u64(1024 / 16) << 32;
+    constexpr u32 next_box = (Side::k_major ? 1 : box_bytes / 16) << 16;
+    const u32 start = tiles + (Side::k_major ? row * 128 : row / 64 * box_bytes);
+    const u32 offset = Side::offset_bytes + (Side::k_major ? step / 4 * box_bytes + step % 4 * 32 : step * 16 * 128);
+    return swizzle_128 | eight_lines | ((start & 0x3ffff) / 16 + (offset / 16 + next_box));
+}
+
+MT_DEVICE void pin(SlabSums& sums) {
+    MT_UNROLL for (u32 i = 0; i < Config::width / 2; ++i) pin(sums[i]);
+}
+
+// Starts a stage's products. With `promote` it also waits for them.
+MT_DEVICE void multiply_stage(WarpSums& sums, u32 tiles, u32 first_line) {
+    using Tall = Either<Config::swapped, Config::A, Config::B>;
+    using Wide = Either<Config::swapped, Config::B, Config::A>;
+    constexpr u32 steps = Config::depth * sizeof(Input) / 32;
+    const auto start = [&](SlabSums& into, u32 slab, u32 step, bool keep) {
+        wgmma(into, descriptor<Tall>(tiles, first_line + 64 * slab, step), descriptor<Wide>(tiles, 0, step), keep);
+    };
+    if constexpr (Config::promote) {
+        MT_UNROLL for (u32 first = 0; first < steps; first += 4)
+            MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) {
+                SlabSums coarse;
+                wgmma_fence();
+                MT_UNROLL for (u32 step = 0; step < 4; ++step) start(coarse, slab, first + step, step > 0);
+                wgmma_commit();
+                wgmma_await<0>();
+                pin(coarse);
+                MT_UNROLL for (u32 i = 0; i < Config::width / 2; ++i) sums[slab][i] += coarse[i];
+            }
+    } else {
+        wgmma_fence();
+        MT_UNROLL for (u32 step = 0; step < steps; ++step)
+            MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) start(sums[slab], slab, step, true);
+        wgmma_commit();
+    }
+}
+
+MT_DEVICE void release(u32 empty) {
+    const u32 lane = thread_index() % 32;
+    if (lane >= cluster_blocks) return;
+    if constexpr (cluster_blocks == 1) barrier_arrive(empty);
+    else barrier_arrive_in_block(empty, lane);
+}
+
+MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
+    const u32 group_line = warp / 4 * Config::slabs * 64, warp_line = group_line + warp % 4 * 16;
+    WarpOutput output(args, lds + output_offset + warp * Config::warp_output_bytes);
+    await_earlier_kernels();
+    for (Segments segment = own_segments(args.gemm); segment.next();) {
+        WarpSums sums{};
+        MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) pin(sums[slab]);
+        // One stage's products stay in flight, so the stage before it is the one to release.
+        u32 in_flight = 0;
+        MT_ROLLED for (u32 left = segment.count; left > 0; --left, ring.advance()) {
+            barrier_wait(ring.full(), ring.parity);
+            multiply_stage(sums, ring.tiles(), group_line);
+            if constexpr (Config::promote) {
+                release(ring.empty());
+            } else {
+                wgmma_await<1>();
+                if (in_flight) release(in_flight);
+                in_flight = ring.empty();
+            }
+        }
+        output.prepare(place_of(args.gemm, segment.tile), segment.slot, rank_m() * Config::A::rows + (Config::swapped ? warp_line : 0),
+                       rank_n() * Config::B::rows + (Config::swapped ? 0 : warp_line));
+        wgmma_await<0>();
+        MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) pin(sums[slab]);
+        if (in_flight) release(in_flight);
+        output.send(sums);
+    }
+    tma_await_stores<0>();
+}
+
+MT_DEVICE void run(const TmaArgs& args, u8* lds) {
+    const u32 warp = from_lane(thread_index() / 32, 0);
+    const Ring ring{shared_address(lds)};
+    if (thread_index() < Config::stages) {
+        const Ring own{ring.lds, thread_index()};
+        barrier_init(own.full(), 1);
+        barrier_init(own.empty(), multiplying_warps * cluster_blocks);
+        publish_barriers();
+    } else if (thread_index() == 32) {
+        if (args.gemm.k > 0) prefetch_map(args.map_a), prefetch_map(args.map_b);
+        if (args.gemm.flags & D_MAPPED) prefetch_map(args.map_d);
+    }
+    block_barrier();
+    if constexpr (cluster_blocks > 1) cluster_barrier();
+
+    if (warp >= multiplying_warps) {
+        if constexpr (Config::consumer_registers > 0) shrink_registers<Config::producer_registers>();
+        if (warp == multiplying_warps && elected()) produce(args, ring);
+    } else {
+        if constexpr (Config::consumer_registers > 0) grow_registers<Config::consumer_registers>();
+        consume(args, ring, lds, warp);
+    }
+    // A block must outlive every signal that its peers send it.
+    if constexpr (cluster_blocks > 1) wave_barrier(), cluster_barrier();
+}

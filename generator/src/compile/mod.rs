@@ -1,0 +1,51 @@
+//! Finds and runs the compiler for a target.
+
+mod program;
+mod rtc;
+
+use macrotile_runtime::{Code, Error, Result, Target};
+use program::Program;
+use rtc::Rtc;
+
+enum Tool {
+    Program(Program),
+    Rtc(Rtc),
+}
+
+/// A compiler, set up for one target.
+pub struct Compiler {
+    tool: Tool,
+    identity: String,
+    options: Vec<String>,
+}
+
+impl Compiler {
+    /// The compiler for a target, or which one is missing and how to get it.
+    pub fn find(target: Target) -> Result<Self> {
+        match (target.emulated, target.arch.is_amd()) {
+            (true, _) => program::host(),
+            (false, true) => program::clang(target.arch),
+            (false, false) => rtc::nvrtc(target.arch),
+        }
+    }
+
+    /// Its name and version.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Everything but the source that the compiled code depends on.
+    pub(crate) fn fingerprint(&self) -> String {
+        format!("{} {:?} {}", self.identity, self.options, std::env::consts::ARCH)
+    }
+
+    /// Compiles one kernel.
+    pub fn compile(&self, name: &str, source: &str) -> Result<Code> {
+        let bytes = match &self.tool {
+            Tool::Program(program) => program.compile(source, &self.options)?,
+            Tool::Rtc(rtc) => rtc.compile(source, &self.options),
+        };
+        let bytes = bytes.map_err(|log| Error::Compile { kernel: name.into(), log })?;
+        Ok(Code { bytes, compiler: self.identity.clone() })
+    }
+}

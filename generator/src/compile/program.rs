@@ -1,0 +1,73 @@
+//! Compilers that are programs: clang for AMD GPUs, and the host's for the emulator.
+
+use std::{env, fs, process::Command};
+
+use macrotile_runtime::{Arch, Error, Result};
+
+use super::{Compiler, Tool};
+
+pub(super) struct Program(String);
+
+impl Program {
+    /// The compiled bytes, or the compiler's complaint.
+    pub(super) fn compile(
+        &self,
+        source: &str,
+        options: &[String],
+    ) -> Result<Result<Vec<u8>, String>> {
+        let directory = tempfile::tempdir().map_err(Error::io(env::temp_dir()))?;
+        let (input, output) =
+            (directory.path().join("kernel.hip"), directory.path().join("kernel.out"));
+        fs::write(&input, source).map_err(Error::io(&input))?;
+        // Relative names keep the temporary directory out of the code, so that it is reproducible.
+        let mut command = Command::new(&self.0);
+        command.current_dir(&directory).args(options).args(["kernel.hip", "-o", "kernel.out"]);
+        let outcome = command.output().map_err(Error::io(&self.0))?;
+        match outcome.status.success() {
+            true => fs::read(&output).map(Ok).map_err(Error::io(&output)),
+            false => Ok(Err(String::from_utf8_lossy(&outcome.stderr).into())),
+        }
+    }
+}
+
+/// The first program that answers `--version`: the one that `variable` names, or else one of `usual`.
+fn first_of(variable: &str, usual: &[String], options: &str) -> Option<Compiler> {
+    let chosen = env::var(variable).ok().filter(|name| !name.is_empty()).map(|name| vec![name]);
+    chosen.as_deref().unwrap_or(usual).iter().find_map(|name| {
+        let answer = Command::new(name)
+            .arg("--version")
+            .output()
+            .ok()
+            .filter(|answer| answer.status.success())?;
+        Some(Compiler {
+            tool: Tool::Program(Program(name.clone())),
+            identity: String::from_utf8_lossy(&answer.stdout).lines().next()?.into(),
+            options: options.split(' ').map(Into::into).collect(),
+        })
+    })
+}
+
+pub(super) fn host() -> Result<Compiler> {
+    let options = "-x c++ -std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -fno-exceptions";
+    first_of("MACROTILE_CXX", &["c++", "g++", "clang++"].map(Into::into), options).ok_or(
+        Error::Missing {
+            what: "the emulator needs a C++ compiler, and none was found".into(),
+            remedy: "install g++ 11 or later (`apt install g++`), or name one in MACROTILE_CXX"
+                .into(),
+        },
+    )
+}
+
+pub(super) fn clang(arch: Arch) -> Result<Compiler> {
+    let rocm = env::var("ROCM_PATH").unwrap_or("/opt/rocm".into());
+    let mut usual = vec![format!("{rocm}/llvm/bin/clang")];
+    usual.extend((19..=24).rev().map(|version| format!("clang-{version}")).chain(["clang".into()]));
+    // Version 5 code objects load in every ROCm from 6.0 on.
+    let options = format!(
+        "-x hip -std=c++17 -O3 --offload-arch={arch} --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib -mcode-object-version=5"
+    );
+    first_of("MACROTILE_CLANG", &usual, &options).ok_or(Error::Missing {
+        what: format!("{arch} kernels need hipRTC or clang, and neither was found"),
+        remedy: "install ROCm, or clang and lld (`apt install clang-22 lld-22`), or name one in MACROTILE_CLANG".into(),
+    })
+}

@@ -1,0 +1,132 @@
+//! Compilers that are libraries. hipRTC copies NVRTC's interface.
+
+use std::{
+    env,
+    ffi::{CString, c_char, c_int},
+    ptr,
+};
+
+use libloading::Library;
+use macrotile_runtime::{Arch, Error, Isa, Result, backend::open_library};
+
+use super::{Compiler, Tool};
+
+type Handle = usize;
+type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
+type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> c_int;
+
+pub(super) struct Rtc {
+    version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int,
+    create: unsafe extern "C" fn(
+        *mut Handle,
+        *const c_char,
+        *const c_char,
+        c_int,
+        *const (),
+        *const (),
+    ) -> c_int,
+    compile: unsafe extern "C" fn(Handle, c_int, *const *const c_char) -> c_int,
+    destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
+    log: (GetSize, GetBytes),
+    code: (GetSize, GetBytes),
+}
+
+impl Rtc {
+    /// Opens the first of `names`. Its functions start with `prefix`, and it calls its output `code`.
+    pub(super) fn open(names: &[String], prefix: &str, code: &str) -> Result<Self, String> {
+        fn symbol<T: Copy>(library: &Library, name: String) -> Result<T, String> {
+            // SAFETY: each field's type is the vendor's signature, and the library is never closed.
+            unsafe { library.get::<T>(name.as_str()) }
+                .map(|symbol| *symbol)
+                .map_err(|_| format!("it has no {name}"))
+        }
+        let library = open_library(names)?;
+        let getters = |what: &str| {
+            Ok::<_, String>((
+                symbol(library, format!("{prefix}Get{what}Size"))?,
+                symbol(library, format!("{prefix}Get{what}"))?,
+            ))
+        };
+        Ok(Self {
+            version: symbol(library, format!("{prefix}Version"))?,
+            create: symbol(library, format!("{prefix}CreateProgram"))?,
+            compile: symbol(library, format!("{prefix}CompileProgram"))?,
+            destroy: symbol(library, format!("{prefix}DestroyProgram"))?,
+            log: getters("ProgramLog")?,
+            code: getters(code)?,
+        })
+    }
+
+    /// Major and minor.
+    pub(super) fn version(&self) -> (c_int, c_int) {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: both pointers are to locals.
+        unsafe { (self.version)(&raw mut major, &raw mut minor) };
+        (major, minor)
+    }
+
+    /// The compiled bytes, or the compiler's complaint.
+    pub(super) fn compile(&self, source: &str, options: &[String]) -> Result<Vec<u8>, String> {
+        let text = |text: &str| CString::new(text).map_err(|error| error.to_string());
+        let (source, options) = (
+            text(source)?,
+            options.iter().map(|option| text(option)).collect::<Result<Vec<_>, _>>()?,
+        );
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let mut program = 0;
+        // SAFETY: the strings outlive the program, and each output is sized as the library says.
+        unsafe {
+            let status = (self.create)(
+                &raw mut program,
+                source.as_ptr(),
+                c"kernel.hip".as_ptr(),
+                0,
+                ptr::null(),
+                ptr::null(),
+            );
+            if status != 0 {
+                return Err(format!("the compiler could not start ({status})"));
+            }
+            let status = (self.compile)(program, options.len() as c_int, options.as_ptr());
+            let ((get_size, get_bytes), mut size) =
+                (if status == 0 { self.code } else { self.log }, 0);
+            get_size(program, &raw mut size);
+            let mut bytes = vec![0; size];
+            get_bytes(program, bytes.as_mut_ptr());
+            (self.destroy)(&raw mut program);
+            if status == 0 {
+                Ok(bytes)
+            } else {
+                Err(String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
+            }
+        }
+    }
+}
+
+pub(super) fn nvrtc(arch: Arch) -> Result<Compiler> {
+    let cuda = env::var("CUDA_PATH").unwrap_or("/usr/local/cuda".into());
+    let usual = ["".into(), format!("{cuda}/lib64/")]
+        .map(|directory| [13, 12].map(|major| format!("{directory}libnvrtc.so.{major}")));
+    let names = env::var("MACROTILE_NVRTC").map_or(usual.concat(), |path| vec![path]);
+    let rtc = Rtc::open(&names, "nvrtc", "CUBIN").map_err(|why| Error::Missing {
+        what: format!("{arch} kernels need NVRTC, which is missing ({why})"),
+        remedy: "install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` and name its libnvrtc.so.13 in MACROTILE_NVRTC".into(),
+    })?;
+    let (major, minor) = rtc.version();
+    // NVRTC opens its builtins by bare name, which fails off the loader's path unless they are loaded.
+    let builtins = |name: &String| {
+        name.rsplit_once('/')
+            .map(|(directory, _)| format!("{directory}/libnvrtc-builtins.so.{major}.{minor}"))
+    };
+    let _ = open_library(&names.iter().filter_map(builtins).collect::<Vec<_>>());
+    let suffix = if arch.isa() == Isa::Hopper { "a" } else { "" };
+    Ok(Compiler {
+        tool: Tool::Rtc(rtc),
+        identity: format!("nvrtc {major}.{minor}"),
+        options: vec![
+            format!("--gpu-architecture={arch}{suffix}"),
+            "--std=c++17".into(),
+            "--device-as-default-execution-space".into(),
+        ],
+    })
+}
