@@ -1,11 +1,13 @@
 //! Macrotile's generator: it renders a [`Kernel`](macrotile_runtime::Kernel) as self-contained
 //! HIP source, compiles it for its target, and caches the result.
 
+mod bundle;
 mod compile;
 mod instruction;
 mod jit;
 mod render;
 
+pub use bundle::{BundleWriter, Library};
 pub use compile::Compiler;
 pub use jit::Jit;
 pub use render::render;

@@ -1,5 +1,6 @@
 //! Finds and runs the compiler for a target.
 
+mod hiprtc;
 mod program;
 mod rtc;
 
@@ -24,7 +25,13 @@ impl Compiler {
     pub fn find(target: Target) -> Result<Self> {
         match (target.emulated, target.arch.is_amd()) {
             (true, _) => program::host(),
-            (false, true) => program::clang(target.arch),
+            (false, true) if program::chosen("MACROTILE_CLANG").is_some() => {
+                program::clang(target.arch)
+            }
+            (false, true) => hiprtc::find(target.arch).or_else(|why| {
+                tracing::info!("looking for clang, because hipRTC cannot be used: {why}");
+                program::clang(target.arch)
+            }),
             (false, false) => rtc::nvrtc(target.arch),
         }
     }

@@ -30,9 +30,14 @@ impl Program {
     }
 }
 
+/// The program that an environment variable names.
+pub(super) fn chosen(variable: &str) -> Option<String> {
+    env::var(variable).ok().filter(|name| !name.is_empty())
+}
+
 /// The first program that answers `--version`: the one that `variable` names, or else one of `usual`.
 fn first_of(variable: &str, usual: &[String], options: &str) -> Option<Compiler> {
-    let chosen = env::var(variable).ok().filter(|name| !name.is_empty()).map(|name| vec![name]);
+    let chosen = chosen(variable).map(|name| vec![name]);
     chosen.as_deref().unwrap_or(usual).iter().find_map(|name| {
         let answer = Command::new(name)
             .arg("--version")
@@ -67,7 +72,7 @@ pub(super) fn clang(arch: Arch) -> Result<Compiler> {
         "-x hip -std=c++17 -O3 --offload-arch={arch} --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib -mcode-object-version=5"
     );
     first_of("MACROTILE_CLANG", &usual, &options).ok_or(Error::Missing {
-        what: format!("{arch} kernels need hipRTC or clang, and neither was found"),
+        what: format!("{arch} kernels need clang or a hipRTC that knows {arch}, and neither was found"),
         remedy: "install ROCm, or clang and lld (`apt install clang-22 lld-22`), or name one in MACROTILE_CLANG".into(),
     })
 }

@@ -31,27 +31,26 @@ pub(super) struct Rtc {
     code: (GetSize, GetBytes),
 }
 
+/// A function of a library that is never closed. `T` must be the vendor's signature.
+pub(super) fn symbol<T: Copy>(library: &'static Library, name: &str) -> Result<T, String> {
+    // SAFETY: the pointer is only copied here, and calling it is unsafe.
+    unsafe { library.get::<T>(name) }.map(|symbol| *symbol).map_err(|_| format!("it has no {name}"))
+}
+
 impl Rtc {
-    /// Opens the first of `names`. Its functions start with `prefix`, and it calls its output `code`.
-    pub(super) fn open(names: &[String], prefix: &str, code: &str) -> Result<Self, String> {
-        fn symbol<T: Copy>(library: &Library, name: String) -> Result<T, String> {
-            // SAFETY: each field's type is the vendor's signature, and the library is never closed.
-            unsafe { library.get::<T>(name.as_str()) }
-                .map(|symbol| *symbol)
-                .map_err(|_| format!("it has no {name}"))
-        }
-        let library = open_library(names)?;
+    /// The library's functions start with `prefix`, and it calls its output `code`.
+    pub(super) fn new(library: &'static Library, prefix: &str, code: &str) -> Result<Self, String> {
         let getters = |what: &str| {
             Ok::<_, String>((
-                symbol(library, format!("{prefix}Get{what}Size"))?,
-                symbol(library, format!("{prefix}Get{what}"))?,
+                symbol(library, &format!("{prefix}Get{what}Size"))?,
+                symbol(library, &format!("{prefix}Get{what}"))?,
             ))
         };
         Ok(Self {
-            version: symbol(library, format!("{prefix}Version"))?,
-            create: symbol(library, format!("{prefix}CreateProgram"))?,
-            compile: symbol(library, format!("{prefix}CompileProgram"))?,
-            destroy: symbol(library, format!("{prefix}DestroyProgram"))?,
+            version: symbol(library, &format!("{prefix}Version"))?,
+            create: symbol(library, &format!("{prefix}CreateProgram"))?,
+            compile: symbol(library, &format!("{prefix}CompileProgram"))?,
+            destroy: symbol(library, &format!("{prefix}DestroyProgram"))?,
             log: getters("ProgramLog")?,
             code: getters(code)?,
         })
@@ -108,7 +107,8 @@ pub(super) fn nvrtc(arch: Arch) -> Result<Compiler> {
     let usual = ["".into(), format!("{cuda}/lib64/")]
         .map(|directory| [13, 12].map(|major| format!("{directory}libnvrtc.so.{major}")));
     let names = env::var("MACROTILE_NVRTC").map_or(usual.concat(), |path| vec![path]);
-    let rtc = Rtc::open(&names, "nvrtc", "CUBIN").map_err(|why| Error::Missing {
+    let rtc = open_library(&names).and_then(|library| Rtc::new(library, "nvrtc", "CUBIN"));
+    let rtc = rtc.map_err(|why| Error::Missing {
         what: format!("{arch} kernels need NVRTC, which is missing ({why})"),
         remedy: "install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` and name its libnvrtc.so.13 in MACROTILE_NVRTC".into(),
     })?;

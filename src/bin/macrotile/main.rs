@@ -2,6 +2,7 @@
 
 mod devices;
 mod flags;
+mod generate;
 mod progress;
 
 use std::{io, process::ExitCode};
@@ -24,6 +25,8 @@ const EXIT_STATUS: &str =
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write kernels, their code objects and a manifest: a bundle
+    Generate(generate::Generate),
     /// List the devices, their limits, the compilers found, and what is missing
     Devices,
 }
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     progress::log_to_stderr(cli.verbose);
     let outcome = match cli.command {
+        Command::Generate(args) => generate::run(args),
         Command::Devices => devices::run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
