@@ -1,1 +1,3 @@
-//! sweep
+//! Macrotile's checker, timer, tuner and reports.
+
+pub mod check;

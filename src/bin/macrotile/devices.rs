@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use macrotile::{Arch, Device, DeviceId, Store};
+use macrotile::{Arch, Device, DeviceId, Store, Target, generator::Compiler};
 
 pub fn run() -> Result<()> {
     let mut out = io::stdout().lock();
@@ -17,6 +17,16 @@ pub fn run() -> Result<()> {
     }
     for arch in Arch::SHIPPED {
         describe(&mut out, DeviceId::Emulator(arch))?;
+    }
+    writeln!(out, "Compilers")?;
+    let emulator = Target { arch: Arch::GFX942, emulated: true };
+    let real = Arch::SHIPPED.map(|arch| Target { arch, emulated: false });
+    for target in real.into_iter().chain([emulator]) {
+        let name = if target.emulated { "emulator".into() } else { target.to_string() };
+        match Compiler::find(target) {
+            Ok(compiler) => writeln!(out, "  {name:<17} {}", compiler.identity())?,
+            Err(missing) => writeln!(out, "  {name:<17} missing: {missing}")?,
+        }
     }
     match Store::cache() {
         Some(cache) => writeln!(out, "Cache\n  {}", cache.path("").display())?,

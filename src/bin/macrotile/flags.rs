@@ -1,11 +1,11 @@
 //! The groups of flags that commands share.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use clap::Args;
 use macrotile::{
-    Arch, Catalog, Complex64, DType, Device, DeviceId, Error, Family, Matrix, Problem, Result,
-    Trans, formats::read_solutions,
+    Arch, Catalog, Complex64, Context, DType, Device, DeviceId, Error, Family, Matrix, Problem,
+    Result, Store, Trans, formats::read_solutions, generator::Jit,
 };
 
 /// PROBLEM: one column-major GEMM.
@@ -154,5 +154,12 @@ impl CatalogFlags {
             catalog.logic.extend(macrotile::logic_at(path, arch)?);
         }
         Ok(catalog)
+    }
+
+    /// A context with this catalog and the disk cache, and the generator behind it.
+    pub fn context(&self, device: Device) -> Result<(Context, Arc<Jit>)> {
+        let catalog = self.catalog(device.info().target.arch)?;
+        let jit = Arc::new(Jit::new(Store::cache()));
+        Ok((Context::new(device, catalog, jit.clone(), Store::cache()), jit))
     }
 }

@@ -3,7 +3,10 @@
 mod devices;
 mod flags;
 mod generate;
+mod npy;
 mod progress;
+mod run;
+mod verify;
 
 use std::{io, process::ExitCode};
 
@@ -27,6 +30,10 @@ const EXIT_STATUS: &str =
 enum Command {
     /// Write kernels, their code objects and a manifest: a bundle
     Generate(generate::Generate),
+    /// Run one problem and check it, or multiply .npy files
+    Run(run::Flags),
+    /// Check every kernel that accepts each problem against a CPU reference
+    Verify(verify::Flags),
     /// List the devices, their limits, the compilers found, and what is missing
     Devices,
 }
@@ -36,6 +43,8 @@ fn main() -> ExitCode {
     progress::log_to_stderr(cli.verbose);
     let outcome = match cli.command {
         Command::Generate(args) => generate::run(args),
+        Command::Run(flags) => run::run(flags),
+        Command::Verify(flags) => verify::run(flags),
         Command::Devices => devices::run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

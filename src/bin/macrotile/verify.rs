@@ -1,0 +1,217 @@
+//! `macrotile verify`.
+
+use std::{
+    collections::HashSet,
+    env,
+    fmt::Write as _,
+    io::{self, Write},
+    num::NonZero,
+    path::{Path, PathBuf},
+    thread,
+};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use macrotile::{
+    Context, Error, Family, Kernel, formats::read_problems, generator::Jit, write_atomically,
+};
+use macrotile_sweep::check::{
+    self, Allocation, Case, Data, Failure, Rig, Summary, Task, solutions_of,
+};
+
+use crate::{
+    flags::{CatalogFlags, DeviceFlag, FamilyFlags},
+    progress,
+};
+
+/// A listed problem with less arithmetic than this runs on small integers as well as real values.
+const CHEAP_FLOPS: f64 = 2e8;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Run these problems instead of the built-in edge cases
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["random", "quick"])]
+    problems: Option<PathBuf>,
+    /// Run this many random problems around the tiles' boundaries instead
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
+    random: Option<u32>,
+    /// The seed of --random
+    #[arg(long, value_name = "S", default_value_t = 0, requires = "random")]
+    seed: u64,
+    /// Only one kernel of each kind, on four cases in exact allocations; suits compute-sanitizer
+    #[arg(long, conflicts_with = "all")]
+    quick: bool,
+    /// Every kernel and output type, and whole batches on the emulator, however long it takes
+    #[arg(long)]
+    all: bool,
+    /// Write the device, the compiler, what ran and each failure to a file for a bug report
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Cases to run at once [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZero<u8>>,
+    #[command(flatten)]
+    families: FamilyFlags,
+    #[command(flatten)]
+    catalog: CatalogFlags,
+    #[command(flatten)]
+    device: DeviceFlag,
+}
+
+pub fn run(flags: Flags) -> Result<()> {
+    let (context, jit) = flags.catalog.context(flags.device.open()?)?;
+    let (mut tasks, coverage) = match &flags.problems {
+        Some(path) => listed_tasks(&flags, &context, path)?,
+        None => generated_tasks(&flags, &context)?,
+    };
+    let info = context.device().info();
+    let compiler = jit.compiler(info.target)?;
+    let mut report = format!(
+        "Device: {} ({}, {})\nCompiler: {}\nCovers: {coverage}\n",
+        info.id,
+        info.name,
+        info.driver,
+        compiler.identity()
+    );
+    io::stdout().write_all(report.as_bytes())?;
+
+    let uncompiled = compile(&context, &jit, &mut tasks);
+    uncompiled.iter().try_for_each(|error| writeln!(io::stdout(), "FAILED {error}"))?;
+    let summary = check_all(&flags, &context, &tasks)?;
+    let mut verdict = summary.to_string();
+    if !uncompiled.is_empty() {
+        write!(verdict, ", and {} kernels did not compile", uncompiled.len())?;
+    }
+    if let Some(error) = &summary.stopped {
+        write!(verdict, "\nStopped early, perhaps by another thread's kernel (try -j 1): {error}")?;
+    }
+    if let Some(path) = &flags.report {
+        let command: Vec<_> = env::args_os().skip(1).collect();
+        writeln!(report, "Limits: {:?}\nMacrotile: {}", info.limits, env!("CARGO_PKG_VERSION"))?;
+        writeln!(report, "Arguments: {command:?}\n\n{verdict}\n")?;
+        uncompiled.iter().try_for_each(|error| writeln!(report, "FAILED {error}"))?;
+        summary.failures.iter().try_for_each(|failure| writeln!(report, "FAILED {failure}"))?;
+        writeln!(report, "\nCases run by each kernel:")?;
+        summary.checks.iter().try_for_each(|(name, count)| writeln!(report, "{count:7} {name}"))?;
+        write_atomically(path, report.as_bytes())?;
+    }
+    writeln!(io::stdout(), "{verdict}")?;
+    ensure!(summary.passed() && uncompiled.is_empty(), "verification failed");
+    Ok(())
+}
+
+/// The tasks for a problem list, and what they cover.
+fn listed_tasks(flags: &Flags, context: &Context, path: &Path) -> Result<(Vec<Task>, String)> {
+    let mut workloads = read_problems(path)?;
+    let listed = workloads.len();
+    workloads.retain(|workload| flags.families.allow(workload.problem.family()));
+    if workloads.is_empty() {
+        let rule = format!("none of the {listed} in {} is left to run", path.display());
+        return Err(Error::argument("problems", rule).into());
+    }
+    let (mut tasks, mut notes) = (Vec::new(), String::new());
+    for workload in &workloads {
+        let case = Case::new(workload.problem).with_scalars(workload.alpha, workload.beta);
+        Rig::host_bytes(&case)?;
+        let integers = (workload.problem.flops() < CHEAP_FLOPS).then(|| case.clone());
+        for case in [case.with_data(Data::Reals)].into_iter().chain(integers) {
+            let mut task = Task::everywhere(context.selector(), case);
+            let emulated = context.device().info().target.emulated;
+            if emulated
+                && !flags.all
+                && let Some(short) = task.shorten(context.selector())
+            {
+                let (kernels, entries) = (short.solutions.len(), short.case.problem.batch);
+                write!(
+                    notes,
+                    "\n  {}: the selector's pick runs the whole batch, and {kernels} other \
+                     kernels its first {entries} entries (--all runs them whole)",
+                    workload.problem
+                )?;
+                tasks.push(short);
+            }
+            tasks.push(task);
+        }
+    }
+    let coverage =
+        format!("{} listed problems, on every kernel that accepts each", workloads.len());
+    Ok((tasks, coverage + &notes))
+}
+
+/// The built-in or random tasks, and what they cover.
+fn generated_tasks(flags: &Flags, context: &Context) -> Result<(Vec<Task>, String)> {
+    let (selector, own_solutions) = (context.selector(), !flags.catalog.solutions.is_empty());
+    let offered = |family: &Family| {
+        selector.candidates(*family).iter().any(|candidate| !candidate.solution.is_edge_kernel())
+    };
+    let mut families: Vec<_> = Family::all().filter(|&f| flags.families.allow(f)).collect();
+    families.retain(|family| !own_solutions || offered(family));
+    let is_default = |family: &Family| family.output == family.input.default_output();
+    let every_output = flags.all || flags.quick || !flags.families.outputs.is_empty();
+    // A file may name other outputs and no default one.
+    let asked = families.clone();
+    families.retain(|family| {
+        every_output
+            || is_default(family)
+            || !asked.contains(&Family::new(family.input, family.trans))
+    });
+    let outputs = if families.len() < asked.len() { ", default output types only" } else { "" };
+    let mut solutions = solutions_of(selector, families);
+    if solutions.is_empty() {
+        return Err(Error::argument("type", "no kernel has these types and transposes").into());
+    }
+
+    let (total, emulated) = (solutions.len(), context.device().info().target.emulated);
+    let narrowed = own_solutions || !flags.families.inputs.is_empty();
+    let mut kernels = format!("all {total} kernels{outputs}");
+    if flags.quick || (emulated && !narrowed && !flags.all) {
+        solutions = check::representatives(&solutions, !flags.quick);
+        kernels = format!(
+            "{} of {total} kernels{outputs}, which between them have every type, transpose, \
+             instruction{} and loader (--type or --all runs the rest)",
+            solutions.len(),
+            if flags.quick { "" } else { ", tile" },
+        );
+    }
+    let (tasks, cases) = match flags.random {
+        Some(count) => (
+            check::random_tasks(selector, &solutions, count as usize, flags.seed),
+            format!("{count} random problems from seed {}", flags.seed),
+        ),
+        None if flags.quick => (check::quick_tasks(context, &solutions), "four cases".into()),
+        None => (check::edge_tasks(context, &solutions), "edge cases".into()),
+    };
+    Ok((tasks, format!("{cases} around the tiles of {kernels}")))
+}
+
+/// Compiles what the tasks need. Solutions that do not compile leave the tasks.
+fn compile(context: &Context, jit: &Jit, tasks: &mut [Task]) -> Vec<Error> {
+    let kernels = check::kernels_needed(context.selector(), tasks);
+    let bar = progress::bar("Compiling kernels", kernels.len() as u64);
+    let compiled = jit.compile_all(&kernels, context.device().info().target, &|| bar.inc(1));
+    let failed = kernels
+        .iter()
+        .zip(compiled)
+        .filter_map(|(kernel, code)| Some((kernel.name(), code.err()?)));
+    let (names, errors): (HashSet<_>, Vec<_>) = failed.unzip();
+    for task in tasks.iter_mut().filter(|_| !names.is_empty()) {
+        task.solutions.retain(|solution| !names.contains(&Kernel::Gemm(solution.clone()).name()));
+    }
+    errors
+}
+
+fn check_all(flags: &Flags, context: &Context, tasks: &[Task]) -> Result<Summary> {
+    let allocation =
+        if flags.quick { Allocation::Exact } else { Allocation::usual(context.device()) };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let threads = flags.jobs.map_or(cores, |jobs| jobs.get().into());
+    let bar = progress::bar("Checking cases", tasks.len() as u64);
+    let done = |failures: &[Failure]| {
+        for failure in failures {
+            // A closed stdout is reported with the summary.
+            let _ = progress::suspend(|| writeln!(io::stdout(), "FAILED {failure}"));
+        }
+        bar.inc(1);
+    };
+    Ok(check::run_suite(context, tasks, allocation, threads, &done)?)
+}

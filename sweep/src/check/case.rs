@@ -1,0 +1,204 @@
+//! One call to check: everything in a problem and its operands except the addresses.
+
+use std::{fmt, sync::Arc};
+
+use macrotile_runtime::{
+    Activation, Batching, Complex64, DType, Family, Matrix, Operands, Problem,
+};
+
+/// Writes one element of op(A), op(B) or C, given its row, column and type.
+type Writer = dyn Fn(Matrix, [u64; 2], DType, &mut [u8]) + Send + Sync;
+
+/// What the operands hold.
+#[derive(Clone)]
+pub enum Data {
+    /// Integers from -4 to 4, whose sums must be exact.
+    Integers,
+    /// Values that use every bit of their type, held to an error bound.
+    Reals,
+    /// The caller's values, chosen so that every partial sum is exact in the compute type.
+    Given(Arc<Writer>),
+}
+
+impl Data {
+    /// [`Data::Given`] from the value at each row and column of op(A), op(B) and C.
+    pub fn given<T: Into<Complex64>>(
+        value: impl Fn(Matrix, [u64; 2]) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self::Given(Arc::new(move |matrix, at, dtype, bytes| {
+            dtype.encode(value(matrix, at).into(), bytes)
+        }))
+    }
+}
+
+/// What a bias has one value for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis {
+    /// Each row of D.
+    Rows,
+    /// Each column of D.
+    Columns,
+}
+
+/// What an 8-bit input has one scale for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scaling {
+    /// The whole tensor.
+    Tensor,
+    /// Each row of D for A, and each column for B.
+    Rows,
+}
+
+/// One call. Each matrix is placed with the alignment that the problem states and, below 16
+/// bytes, no better. An operand that the call must not read is null.
+#[derive(Clone)]
+pub struct Case {
+    /// Sizes, types and layouts.
+    pub problem: Problem,
+    /// The product's factor.
+    pub alpha: Complex64,
+    /// C's factor.
+    pub beta: Complex64,
+    /// Whether C is D itself, in which case the problem must give them one layout.
+    pub in_place: bool,
+    /// The bias. It is aligned as C is.
+    pub bias: Option<Axis>,
+    /// The activation.
+    pub activation: Activation,
+    /// The scales of A and of B.
+    pub scales: [Option<Scaling>; 2],
+    /// What the operands hold.
+    pub data: Data,
+    /// Decides the values, and the places of a pointer array's entries.
+    pub seed: u64,
+}
+
+impl Case {
+    /// D = op(A) op(B) on small integers.
+    pub fn new(problem: Problem) -> Self {
+        Self {
+            problem,
+            alpha: Complex64::ONE,
+            beta: Complex64::ZERO,
+            in_place: problem.c == problem.d,
+            bias: None,
+            activation: Activation::None,
+            scales: [None; 2],
+            data: Data::Integers,
+            seed: problem.m ^ problem.n << 20 ^ problem.k << 40,
+        }
+    }
+
+    /// The same on tight matrices of a family.
+    pub fn tight(family: Family, sizes: [u64; 3]) -> Self {
+        let problem = Problem::new(family.input, family.trans, sizes);
+        Self::new(Problem { output: family.output, ..problem })
+    }
+
+    /// The same with other scalars.
+    pub fn with_scalars(self, alpha: impl Into<Complex64>, beta: impl Into<Complex64>) -> Self {
+        Self { alpha: alpha.into(), beta: beta.into(), ..self }
+    }
+
+    /// The same with other data.
+    pub fn with_data(self, data: Data) -> Self {
+        Self { data, ..self }
+    }
+
+    /// The same with a changed problem. C stays D only while their layouts are equal.
+    pub fn with_problem(mut self, change: impl FnOnce(&mut Problem)) -> Self {
+        change(&mut self.problem);
+        self.in_place &= self.problem.c == self.problem.d;
+        self
+    }
+
+    /// The same with `batch` entries.
+    pub fn with_batch(self, batch: u64, batching: Batching) -> Self {
+        self.with_problem(|problem| (problem.batch, problem.batching) = (batch, batching))
+    }
+
+    /// The same with each leading dimension raised to the next multiple of `multiple`, so that
+    /// there is a gap after every column.
+    pub fn padded(self, multiple: u64) -> Self {
+        self.with_problem(|problem| {
+            for matrix in Matrix::ALL {
+                let ld = (problem.extent(matrix)[0] + 1).next_multiple_of(multiple);
+                *problem = problem.with_ld(matrix, ld);
+            }
+        })
+    }
+
+    /// The same with a matrix one element past an aligned address.
+    pub fn misaligned(self, matrix: Matrix) -> Self {
+        self.with_problem(|problem| {
+            problem.layout_mut(matrix).alignment = problem.dtype(matrix).real().bytes() as u32;
+        })
+    }
+
+    /// The same with C apart from D, a bias, and as much more of an epilogue as the type takes.
+    pub fn fused(self, bias: Axis, activation: Activation) -> Self {
+        let input = self.problem.input;
+        let scales = match bias {
+            Axis::Rows => [Scaling::Rows, Scaling::Tensor],
+            Axis::Columns => [Scaling::Tensor, Scaling::Rows],
+        };
+        Self {
+            in_place: false,
+            bias: Some(bias),
+            activation: if input.is_complex() { Activation::None } else { activation },
+            scales: scales.map(|scaling| (input.bytes() == 1).then_some(scaling)),
+            ..self
+        }
+    }
+
+    /// The scalars and the activation, with null addresses.
+    pub(super) fn blank_operands(&self) -> Operands {
+        let Self { alpha, beta, activation, .. } = *self;
+        Operands { alpha, beta, activation, ..Operands::new(0, 0, 0) }
+    }
+
+    /// Whether the call touches a matrix at all.
+    pub(super) fn uses(&self, matrix: Matrix) -> bool {
+        self.blank_operands().uses(&self.problem, matrix)
+    }
+}
+
+/// Everything that differs from the defaults, on one line.
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let problem = &self.problem;
+        write!(f, "{problem}")?;
+        for matrix in Matrix::ALL {
+            let layout = problem.layout(matrix);
+            let tight = layout.stride == layout.ld * problem.extent(matrix)[1];
+            if problem.batching == Batching::Strided && !tight {
+                write!(f, " {} {}", matrix.stride_name(), layout.stride)?;
+            }
+            if layout.alignment < 16 {
+                write!(f, " {} aligned to {}", matrix.name(), layout.alignment)?;
+            }
+        }
+        for (name, value, default) in [("alpha", self.alpha, 1.0), ("beta", self.beta, 0.0)] {
+            if value.im != 0.0 {
+                write!(f, " {name} {value}")?;
+            } else if value.re != default {
+                write!(f, " {name} {}", value.re)?;
+            }
+        }
+        let [scale_a, scale_b] = self.scales;
+        let notes = [
+            (problem.batching == Batching::Pointers).then(|| "pointer arrays".into()),
+            (!self.in_place && self.uses(Matrix::C)).then(|| "C apart from D".into()),
+            self.bias.map(|axis| format!("bias by {axis:?}")),
+            scale_a.map(|scaling| format!("A scaled by {scaling:?}")),
+            scale_b.map(|scaling| format!("B scaled by {scaling:?}")),
+            (self.activation != Activation::None).then(|| format!("{:?}", self.activation)),
+        ];
+        notes.into_iter().flatten().try_for_each(|note: String| write!(f, ", {note}"))?;
+        f.write_str(match self.data {
+            Data::Integers => ", small integers",
+            Data::Reals => ", real values",
+            Data::Given(_) => ", given values",
+        })
+    }
+}

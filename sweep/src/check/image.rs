@@ -1,0 +1,206 @@
+//! The host's copy of each allocation of a case, guards included.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use macrotile_runtime::{Batching, DType, Matrix, Op, Region};
+
+use super::{Axis, Case, Data, Scaling, numbers};
+
+/// The length of a guard before or after a matrix, and around each column of a sparse one.
+pub(super) const GUARD_BYTES: u64 = 4096;
+/// Fills D's guards. It is not the inputs' NaN, which a stray store could copy unnoticed.
+const OUTPUT_GUARD: u8 = 0xa5;
+
+/// A stretch of an allocation that the host mirrors.
+pub(super) struct Segment {
+    /// Where it starts in the allocation.
+    pub offset: u64,
+    /// Where it is in [`Image::bytes`].
+    pub mirror: Range<usize>,
+}
+
+/// One allocation. Wide gaps are not mirrored, so a leading dimension of 2^30 costs nothing.
+pub(super) struct Image {
+    pub name: &'static str,
+    pub dtype: DType,
+    /// The allocation's size.
+    pub size: u64,
+    /// Where each batch entry starts in the allocation.
+    pub entries: Vec<u64>,
+    pub segments: Vec<Segment>,
+    pub bytes: Vec<u8>,
+    shape: Region,
+}
+
+impl Image {
+    /// Lays out `shape`, whose `address` is its offset, with `guard` more bytes on each side.
+    fn new(name: &'static str, dtype: DType, shape: Region, starts: Vec<u64>, guard: u64) -> Self {
+        let entries: Vec<_> = starts.iter().map(|start| guard + shape.address + start).collect();
+        let entry_bytes = Region { entries: 1, ..shape }.span_bytes();
+        let size = entries.iter().max().unwrap_or(&0) + entry_bytes + guard;
+        let held = shape.column_bytes * shape.columns * entries.len() as u64;
+        let mut runs = Vec::new();
+        if size <= 4 * held + (1 << 20) {
+            runs.push(0..size);
+        } else {
+            for (entry, column) in
+                entries.iter().flat_map(|&e| (0..shape.columns).map(move |j| (e, j)))
+            {
+                let start = entry + column * shape.column_pitch;
+                let end = (start + shape.column_bytes + GUARD_BYTES).min(size);
+                runs.push(start.saturating_sub(GUARD_BYTES)..end);
+            }
+            runs.sort_by_key(|run| (run.start, run.end));
+            runs.dedup_by(|next, kept| {
+                let joined = next.start <= kept.end;
+                kept.end = if joined { next.end } else { kept.end };
+                joined
+            });
+        }
+        let mut length = 0;
+        let segment = |run: Range<u64>| {
+            let start = length;
+            length += (run.end - run.start) as usize;
+            Segment { offset: run.start, mirror: start..length }
+        };
+        let segments = runs.into_iter().map(segment).collect();
+        let filler = if name == Matrix::D.name() { OUTPUT_GUARD } else { numbers::poison(dtype) };
+        Self { name, dtype, size, entries, segments, bytes: vec![filler; length], shape }
+    }
+
+    /// One of a case's matrices. D holds C if they are one and C is read, and poison otherwise.
+    pub fn matrix(case: &Case, matrix: Matrix, guard: u64, rng: &mut Rng) -> Self {
+        let problem = &case.problem;
+        let alignment = u64::from(problem.layout(matrix).alignment);
+        // Drivers align allocations far better than callers need to.
+        let offset = if alignment < 16 { alignment } else { alignment * rng.u64(0..2) };
+        let shape = problem.region(matrix, offset);
+        let starts = match problem.batching {
+            Batching::Pointers => {
+                let slot_bytes = shape.span_bytes().next_multiple_of(alignment) + 4 * alignment;
+                let start = |slot| slot * slot_bytes + alignment * rng.u64(0..4);
+                let mut starts: Vec<_> = (0..problem.batch).map(start).collect();
+                rng.shuffle(&mut starts);
+                starts
+            }
+            _ => (0..problem.batch).map(|entry| entry * shape.entry_pitch).collect(),
+        };
+        let dtype = problem.dtype(matrix);
+        let mut image = Self::new(matrix.name(), dtype, shape, starts, guard);
+        let poisoned = matrix == Matrix::D && !(case.in_place && case.uses(Matrix::C));
+        let transposed = match matrix {
+            Matrix::A => problem.trans.0 != Op::N,
+            Matrix::B => problem.trans.1 != Op::N,
+            _ => false,
+        };
+        let role = if matrix == Matrix::D { Matrix::C } else { matrix };
+        for (entry, j) in image.columns() {
+            let column = image.column(entry, j);
+            let bytes = &mut image.bytes[column];
+            match &case.data {
+                _ if poisoned => bytes.fill(numbers::poison(dtype)),
+                Data::Given(write) => {
+                    for (i, element) in (0..).zip(bytes.chunks_mut(dtype.bytes())) {
+                        write(role, if transposed { [j, i] } else { [i, j] }, dtype, element);
+                    }
+                }
+                data => numbers::fill(dtype, matches!(data, Data::Reals), rng, bytes),
+            }
+        }
+        image
+    }
+
+    /// A case's bias, if it has one.
+    pub fn bias(case: &Case, guard: u64, rng: &mut Rng) -> Option<Self> {
+        let problem = &case.problem;
+        let count = if case.bias? == Axis::Rows { problem.m } else { problem.n };
+        let mut bytes = vec![0; count as usize * problem.output.bytes()];
+        numbers::fill(problem.output, matches!(case.data, Data::Reals), rng, &mut bytes);
+        Some(Self::vector("bias", problem.output, &bytes, problem.c.alignment % 16, guard))
+    }
+
+    /// The scales of A or B, if it has any: powers of two, unless the data is real.
+    pub fn scales(case: &Case, matrix: Matrix, guard: u64, rng: &mut Rng) -> Option<Self> {
+        let (problem, side) = (&case.problem, matrix as usize);
+        let count = if case.scales[side]? == Scaling::Rows { problem.sizes()[side] } else { 1 };
+        let scale = |_| match case.data {
+            Data::Reals => 0.25 + rng.f32(),
+            _ => [0.25, 0.5, 2.0, 4.0][rng.usize(..4)],
+        };
+        let scales: Vec<f32> = (0..count).map(scale).collect();
+        let offset = problem.layout(matrix).alignment.max(4) % 16;
+        let name = ["scale_a", "scale_b"][side];
+        Some(Self::vector(name, DType::F32, bytemuck::cast_slice(&scales), offset, guard))
+    }
+
+    /// The array of a matrix's entries, for when it is allocated at `base`.
+    pub fn pointers(&self, base: u64) -> Self {
+        let addresses: Vec<_> = self.entries.iter().map(|entry| base + entry).collect();
+        Self::vector("a pointer array", DType::F64, bytemuck::cast_slice(&addresses), 0, 0)
+    }
+
+    fn vector(name: &'static str, dtype: DType, bytes: &[u8], offset: u32, guard: u64) -> Self {
+        let shape = Region::contiguous(offset.into(), bytes.len() as u64);
+        let mut image = Self::new(name, dtype, shape, vec![0], guard);
+        let column = image.column(0, 0);
+        image.bytes[column].copy_from_slice(bytes);
+        image
+    }
+
+    /// Every entry and column.
+    pub fn columns(&self) -> impl Iterator<Item = (usize, u64)> + use<> {
+        let columns = self.shape.columns;
+        (0..self.entries.len()).flat_map(move |entry| (0..columns).map(move |j| (entry, j)))
+    }
+
+    /// Where a stored column is in [`Self::bytes`].
+    pub fn column(&self, entry: usize, column: u64) -> Range<usize> {
+        let offset = self.entries[entry] + column * self.shape.column_pitch;
+        let segment = &self.segments[self.segments.partition_point(|s| s.offset <= offset) - 1];
+        let start = segment.mirror.start + (offset - segment.offset) as usize;
+        start..start + self.shape.column_bytes as usize
+    }
+
+    /// Appends the values of a stored column.
+    pub fn decode(&self, entry: usize, column: u64, values: &mut Vec<f64>) {
+        numbers::decode(self.dtype, &self.bytes[self.column(entry, column)], values);
+    }
+
+    /// How far from the first entry's start the first byte that differs in `copy` is.
+    pub fn first_change(&self, copy: &[u8]) -> Option<i64> {
+        if copy == self.bytes {
+            return None;
+        }
+        let index = copy.iter().zip(&self.bytes).position(|(x, y)| x != y)?;
+        let segment = self.segments.iter().find(|segment| segment.mirror.contains(&index))?;
+        Some(
+            (segment.offset + (index - segment.mirror.start) as u64) as i64
+                - self.entries[0] as i64,
+        )
+    }
+}
+
+/// The images of a case. An operand that the call must not read has none.
+pub(super) struct Images {
+    /// A, B and C; C is absent too when it is D.
+    pub inputs: [Option<Image>; 3],
+    pub d: Image,
+    pub bias: Option<Image>,
+    pub scales: [Option<Image>; 2],
+}
+
+impl Images {
+    /// The images of a case that is not empty, with guards of these lengths for inputs and for D.
+    pub fn new(case: &Case, [guard, output_guard]: [u64; 2]) -> Self {
+        let rng = &mut Rng::with_seed(case.seed);
+        let own = |matrix| case.uses(matrix) && !(matrix == Matrix::C && case.in_place);
+        Self {
+            inputs: [Matrix::A, Matrix::B, Matrix::C]
+                .map(|matrix| own(matrix).then(|| Image::matrix(case, matrix, guard, rng))),
+            d: Image::matrix(case, Matrix::D, output_guard, rng),
+            bias: Image::bias(case, guard, rng),
+            scales: [Matrix::A, Matrix::B].map(|matrix| Image::scales(case, matrix, guard, rng)),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The checker: runs kernels on generated operands and holds every element to a CPU reference.
+//!
+//! A [`Case`] describes one call. A [`Rig`] puts it on a device as a [`Trial`], which any number
+//! of kernels then share. [`run_suite`] does that for many [`Task`]s on all cores.
+
+mod case;
+mod edges;
+mod image;
+mod numbers;
+mod random;
+mod reference;
+mod rig;
+mod suite;
+
+pub use case::{Axis, Case, Data, Scaling};
+pub use edges::{edge_tasks, quick_tasks, representatives};
+pub use random::{random_case, random_tasks};
+pub use rig::{Allocation, Fault, Rig, Trial};
+pub use suite::{Failure, Summary, Task, kernels_needed, run_suite, solutions_of};

@@ -1,0 +1,133 @@
+//! Seeded random cases around the boundaries of a tile.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use macrotile_runtime::{
+    Activation, Batching, Complex64, DType, Matrix, Op, Problem, Selector, Solution, Trans,
+};
+
+use super::{
+    Axis, Case, Data, Scaling, Task,
+    edges::{pipeline_depth, tile_of, within_range},
+};
+
+/// `count` cases, drawn around each solution's tile in turn. Each is for that solution and for
+/// the selector's pick. A longer run with the same seed starts with the same cases.
+pub fn random_tasks(
+    selector: &Selector,
+    solutions: &[Arc<Solution>],
+    count: usize,
+    seed: u64,
+) -> Vec<Task> {
+    let (mut rng, mut solutions) = (Rng::with_seed(seed), solutions.to_vec());
+    rng.shuffle(&mut solutions);
+    let task = |solution: &Arc<Solution>| {
+        let case = random_case(solution, rng.u64(..));
+        let pick = selector.select(&case.problem, u64::MAX).ok();
+        let mut both = vec![solution.clone()];
+        both.extend(pick.map(|(choice, _)| choice.candidate.solution.clone()));
+        both.dedup_by(|x, y| x.name == y.name);
+        Task::new(selector, case, &both)
+    };
+    solutions.iter().cycle().take(count).map(task).collect()
+}
+
+/// A case of a solution's family, with sizes at or near multiples of its tile.
+pub fn random_case(solution: &Solution, seed: u64) -> Case {
+    let (rng, family) = (&mut Rng::with_seed(seed), solution.family);
+    let ([m, n, k], guarded) = (tile_of(solution), solution.is_guarded());
+    let vector = 16 / family.input.bytes() as u64;
+    // One misaligned thing sends an operand through the repack, so half of the cases have none.
+    let aligned = !guarded || rng.bool();
+    let trips = if rng.u8(..8) == 0 { 2 * pipeline_depth(solution) + 2 } else { 3 };
+    let sizes = [(m, 2), (n, 2), (k, trips)].map(|(tile, most)| {
+        let tiles = rng.u64(0..=most).min(rng.u64(1..=most));
+        let step = if aligned && rng.u8(..4) > 0 { vector } else { 1 };
+        match rng.u8(..4) {
+            _ if !guarded => tiles.max(1) * tile,
+            0 => (tiles * tile).max(1),
+            1 => tiles * tile + step,
+            2 => (tiles * tile).saturating_sub(step).max(1),
+            _ => (tiles.saturating_sub(1) * tile + rng.u64(1..=tile)).next_multiple_of(step),
+        }
+    });
+    let sizes = if rng.u8(..50) == 0 { [sizes[0], sizes[1], 0] } else { sizes };
+    let mut case = Case::tight(family, within_range(solution, sizes));
+    case.seed = seed;
+    case.data = if rng.bool() { Data::Integers } else { Data::Reals };
+    draw_layouts(&mut case.problem, aligned, rng);
+    case.in_place = rng.bool();
+    if case.in_place {
+        case.problem.c = case.problem.d;
+    }
+    draw_epilogue(&mut case, rng);
+    case
+}
+
+fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())]
+}
+
+fn draw_layouts(problem: &mut Problem, aligned_inputs: bool, rng: &mut Rng) {
+    let mut conjugate = |op| if op == Op::T && rng.bool() { Op::C } else { op };
+    problem.trans = Trans(conjugate(problem.trans.0), conjugate(problem.trans.1));
+    if rng.u8(..4) == 0 {
+        problem.batching = pick(rng, &[Batching::Strided, Batching::Pointers]);
+        problem.batch = rng.u64(1..=3);
+    }
+    for matrix in Matrix::ALL {
+        let (dtype, [rows, columns]) = (problem.dtype(matrix), problem.extent(matrix));
+        let input = matches!(matrix, Matrix::A | Matrix::B);
+        let aligned = if input { aligned_inputs } else { rng.bool() };
+        let step = if aligned { 16 / dtype.bytes() as u64 } else { 1 };
+        let ld = match rng.u8(..6) {
+            0 if input && problem.batching != Batching::Single => rng.u64(1..=rows.max(1)),
+            0..3 => rows.max(1),
+            _ => rows + rng.u64(1..=9),
+        };
+        let mut ld = ld.next_multiple_of(step);
+        let stride = match rng.u8(..5) {
+            0 if matrix != Matrix::D => 0,
+            // Entries that take turns within each column, as attention heads do.
+            1 => {
+                let stride = ld;
+                ld *= problem.batch;
+                stride
+            }
+            _ => ld * columns + step * rng.u64(0..3),
+        };
+        let least = dtype.real().bytes() as u32;
+        let alignment = if aligned { 16 } else { (least << rng.u32(0..4)).min(16) };
+        *problem.layout_mut(matrix) = macrotile_runtime::Layout { ld, stride, alignment };
+    }
+}
+
+fn draw_epilogue(case: &mut Case, rng: &mut Rng) {
+    let Problem { input, output, k, .. } = case.problem;
+    let reals = matches!(case.data, Data::Reals);
+    let mut scalar = |usual: &[f64]| {
+        let mut part = |usual: &[f64]| match reals && rng.bool() {
+            true => 4.0 * rng.f64() - 2.0,
+            false => pick(rng, usual),
+        };
+        Complex64::new(
+            part(usual),
+            if input.is_complex() { part(&[0.0, 0.0, 1.0, -0.5]) } else { 0.0 },
+        )
+    };
+    case.alpha = scalar(&[1.0, 1.0, 1.0, 1.0, 2.0, 2.0, -1.0, -3.0, 0.5, 0.25, 0.0]);
+    case.beta = scalar(&[0.0, 0.0, -0.0, 1.0, 3.0, -0.5]);
+    if reals && input == DType::I8 && matches!(output, DType::I8 | DType::F16) {
+        // Otherwise nearly every result would saturate.
+        case.alpha /= 100.0 * (k.max(1) as f64).sqrt();
+    }
+    case.bias = pick(rng, &[None, None, None, Some(Axis::Rows), Some(Axis::Columns)]);
+    if !input.is_complex() && rng.u8(..4) == 0 {
+        case.activation = pick(rng, &[Activation::Relu, Activation::Gelu, Activation::Silu]);
+    }
+    if input.bytes() == 1 {
+        case.scales =
+            [(); 2].map(|()| pick(rng, &[None, Some(Scaling::Tensor), Some(Scaling::Rows)]));
+    }
+}

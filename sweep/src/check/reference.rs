@@ -1,0 +1,303 @@
+//! What D should be, and how far each element may be from it. The products come from the
+//! `matrixmultiply` crate, in f64.
+
+use std::ops::Range;
+
+use macrotile_runtime::{Activation, Complex64, DType, Isa, Matrix, Op, Target};
+use rayon::prelude::*;
+
+use super::{
+    Axis, Case, Data, Fault,
+    image::{Image, Images},
+    numbers,
+};
+
+/// Operands are widened to f64 in squares of this side, to bound memory.
+const BLOCK: usize = 512;
+/// Below this, a case is not worth dividing among threads.
+const PARALLEL_FLOPS: f64 = 2e9;
+
+/// The expected D, tight and column-major.
+#[derive(Default)]
+pub(super) struct Reference {
+    /// Each part before it is rounded to the output type.
+    values: Vec<f64>,
+    /// For each element, the largest error allowed in a part before that rounding.
+    limits: Vec<f64>,
+}
+
+/// The error allowed in a sum of products, as a fraction of the sum of their magnitudes.
+fn sum_tolerance(case: &Case, target: Target) -> f64 {
+    let (input, k) = (case.problem.input, case.problem.k);
+    let exact = match case.data {
+        Data::Integers => k <= 1 << 18,
+        Data::Reals => false,
+        Data::Given(_) => true,
+    };
+    if exact || input == DType::I8 {
+        return 0.0;
+    }
+    let epsilon = if input.real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+    // Reference BLAS's 16, until matrix units that truncate their sums would outgrow it.
+    let summing = epsilon * (k as f64).sqrt().max(16.0);
+    let coarse_fp8 = input.is_fp8() && target.arch.isa() == Isa::Hopper && !target.emulated;
+    match input {
+        // Truncating each factor to 10 fraction bits loses up to 2^-10 of it.
+        DType::Tf32 => summing + 2f64.powi(-9),
+        // wgmma keeps about 14 bits while it sums 128 products.
+        _ if coarse_fp8 => summing + 2f64.powi(-10),
+        _ => summing,
+    }
+}
+
+impl Reference {
+    pub fn new(case: &Case, images: &Images, target: Target) -> Self {
+        let problem = &case.problem;
+        let (m, n) = (problem.m as usize, problem.n as usize);
+        let parts = if problem.input.is_complex() { 2 } else { 1 };
+        let elements = m * n * problem.batch as usize;
+        let (mut values, mut limits) = (vec![0.0; parts * elements], vec![0.0; elements]);
+        let vector = |image: &Option<Image>| {
+            let mut values = Vec::new();
+            image.iter().for_each(|image| image.decode(0, 0, &mut values));
+            values
+        };
+        let model = Model {
+            case,
+            images,
+            parts,
+            tolerance: sum_tolerance(case, target),
+            bias: vector(&images.bias),
+            scales: images.scales.each_ref().map(vector),
+        };
+        let entries = values.chunks_mut(parts * m * n).zip(limits.chunks_mut(m * n)).enumerate();
+        let strips = entries.flat_map(|(entry, (values, limits))| {
+            let strips = values.chunks_mut(parts * m * BLOCK).zip(limits.chunks_mut(m * BLOCK));
+            strips.enumerate().map(move |(index, (values, limits))| {
+                let columns = index * BLOCK..n.min((index + 1) * BLOCK);
+                Strip { entry, columns, values, limits }
+            })
+        });
+        let compute = |mut strip: Strip| {
+            model.multiply(&mut strip);
+            model.finish(&mut strip);
+        };
+        match problem.flops() < PARALLEL_FLOPS {
+            true => strips.for_each(compute),
+            false => strips.par_bridge().for_each(compute),
+        }
+        Self { values, limits }
+    }
+
+    /// Checks every element of `copy`, a copy of D's image. Returns the largest error.
+    pub fn compare(&self, d: &Image, copy: &[u8]) -> Result<f64, Fault> {
+        let shift = usize::from(d.dtype.is_complex());
+        let (mut found, mut start) = (Vec::new(), 0);
+        let (mut largest, mut count, mut first) = (0.0, 0, None);
+        for (entry, column) in d.columns() {
+            found.clear();
+            numbers::decode(d.dtype, &copy[d.column(entry, column)], &mut found);
+            for (index, (&found, &expected)) in found.iter().zip(&self.values[start..]).enumerate()
+            {
+                let (error, limit) = (found - expected, self.limits[(start + index) >> shift]);
+                // Rounding is monotonic, so the rounded bound is the farthest right answer.
+                let right = error.abs() <= limit || {
+                    let bound = numbers::round(d.dtype, expected + limit.copysign(error));
+                    found == bound
+                        || (error * (bound - found) > 0.0 && expected.is_finite())
+                        || (found.is_nan() && expected.is_nan())
+                };
+                if !right {
+                    count += 1;
+                    let place = [(index >> shift) as u64, column, entry as u64];
+                    first.get_or_insert((place, found, expected, limit));
+                } else if error.abs() > largest {
+                    largest = error.abs();
+                }
+            }
+            start += found.len();
+        }
+        match first {
+            None => Ok(largest),
+            Some((place, found, expected, limit)) => {
+                Err(Fault::Wrong { count, place, found, expected, limit })
+            }
+        }
+    }
+}
+
+/// Some columns of one entry of the reference.
+struct Strip<'a> {
+    entry: usize,
+    columns: Range<usize>,
+    values: &'a mut [f64],
+    limits: &'a mut [f64],
+}
+
+/// What every strip is computed from.
+struct Model<'a> {
+    case: &'a Case,
+    images: &'a Images,
+    parts: usize,
+    tolerance: f64,
+    bias: Vec<f64>,
+    scales: [Vec<f64>; 2],
+}
+
+/// Some rows of op(A) or columns of op(B), over a range of k, with its parts interleaved.
+struct Panel {
+    values: Vec<f64>,
+    parts: usize,
+    lines: usize,
+    depth: usize,
+    k_major: bool,
+}
+
+impl Panel {
+    fn new(
+        image: &Image,
+        entry: usize,
+        k_major: bool,
+        lines: Range<usize>,
+        k: Range<usize>,
+    ) -> Self {
+        let (size, parts) = (image.dtype.bytes(), 1 + usize::from(image.dtype.is_complex()));
+        let values = Vec::with_capacity(parts * lines.len() * k.len());
+        let mut panel = Self { values, parts, lines: lines.len(), depth: k.len(), k_major };
+        let (rows, columns) = if k_major { (k, lines) } else { (lines, k) };
+        for column in columns {
+            let column = &image.bytes[image.column(entry, column as u64)];
+            let wanted = &column[rows.start * size..rows.end * size];
+            numbers::decode(image.dtype, wanted, &mut panel.values);
+        }
+        panel
+    }
+
+    /// |re| + |im| of each element, as reference BLAS measures it.
+    fn magnitudes(&self) -> Self {
+        let magnitude = |parts: &[f64]| parts.iter().map(|part| part.abs()).sum();
+        Self { values: self.values.chunks(self.parts).map(magnitude).collect(), parts: 1, ..*self }
+    }
+
+    /// The distances between lines and along k.
+    fn strides(&self) -> [isize; 2] {
+        let strides = if self.k_major { [self.depth, 1] } else { [1, self.lines] };
+        strides.map(|stride| (stride * self.parts) as isize)
+    }
+}
+
+/// Adds `sign` times the product of one part of `a` and one of `b` to `sums`, which has as many
+/// parts as they do and columns of `m` elements.
+fn add_product(sign: f64, a: (&Panel, usize), b: (&Panel, usize), sums: &mut [f64], m: usize) {
+    let ((a, a_part), (b, b_part)) = (a, b);
+    let ([a_line, a_k], [b_line, b_k]) = (a.strides(), b.strides());
+    assert!(((b.lines - 1) * m + a.lines - 1) * a.parts < sums.len() && a.depth == b.depth);
+    let (a_first, b_first) = (a.values[a_part..].as_ptr(), b.values[b_part..].as_ptr());
+    let (down, across) = (a.parts as isize, (m * a.parts) as isize);
+    // SAFETY: each panel holds its lines by its depth at its strides, and `sums` was just checked.
+    #[rustfmt::skip]
+    unsafe {
+        matrixmultiply::dgemm(
+            a.lines, a.depth, b.lines,
+            sign, a_first, a_line, a_k, b_first, b_k, b_line,
+            1.0, sums.as_mut_ptr(), down, across,
+        )
+    };
+}
+
+impl Model<'_> {
+    /// Leaves op(A) op(B) in the strip's values and, if sums may err, |A| |B| in its limits.
+    fn multiply(&self, strip: &mut Strip) {
+        let [Some(a), Some(b), _] = &self.images.inputs else { return };
+        let problem = &self.case.problem;
+        let (m, k, k_major) = (problem.m as usize, problem.k as usize, problem.trans.k_major());
+        let blocks =
+            |size| (0..size).step_by(BLOCK).map(move |at| at..usize::min(size, at + BLOCK));
+        let [a_sign, b_sign] =
+            [problem.trans.0, problem.trans.1].map(|op| if op == Op::C { -1.0 } else { 1.0 });
+        // The sign, and the parts of A, of B and of the sum.
+        let terms =
+            [(1.0, 0, 0, 0), (-a_sign * b_sign, 1, 1, 0), (a_sign, 1, 0, 1), (b_sign, 0, 1, 1)];
+        for depth in blocks(k) {
+            let b = Panel::new(b, strip.entry, k_major[1], strip.columns.clone(), depth.clone());
+            let b_magnitudes = (self.tolerance > 0.0).then(|| b.magnitudes());
+            for rows in blocks(m) {
+                let first = rows.start;
+                let a = Panel::new(a, strip.entry, k_major[0], rows, depth.clone());
+                for &(sign, a_part, b_part, part) in &terms[..self.parts * self.parts] {
+                    let sums = &mut strip.values[first * self.parts + part..];
+                    add_product(sign, (&a, a_part), (&b, b_part), sums, m);
+                }
+                if let Some(b) = &b_magnitudes {
+                    add_product(1.0, (&a.magnitudes(), 0), (b, 0), &mut strip.limits[first..], m);
+                }
+            }
+        }
+    }
+
+    /// Applies the epilogue, and turns the magnitudes into limits.
+    fn finish(&self, strip: &mut Strip) {
+        let (case, parts, m) = (self.case, self.parts, self.case.problem.m as usize);
+        let double = matches!(case.problem.output.real(), DType::F64 | DType::I32);
+        let epsilon = if double { f64::EPSILON } else { f32::EPSILON.into() };
+        // Integer sums, scales of at least 1/4 each and scalars in quarters make 64ths.
+        let quarters = [case.alpha.re, case.alpha.im, case.beta.re, case.beta.im]
+            .iter()
+            .all(|part| (4.0 * part).fract() == 0.0);
+        let whole = self.tolerance == 0.0 && !matches!(case.data, Data::Reals);
+        let exact_below = if whole && quarters { 1.0 / 64.0 / epsilon } else { 0.0 };
+        let alpha = if case.uses(Matrix::A) { case.alpha } else { Complex64::ZERO };
+        let c_image = self.images.inputs[2].as_ref().unwrap_or(&self.images.d);
+        let element = |values: &[f64], index: usize| match values.get(index * parts..) {
+            Some(&[re, im, ..]) if parts == 2 => Complex64::new(re, im),
+            Some(&[re, ..]) => re.into(),
+            _ => Complex64::ZERO,
+        };
+        let scale = |side: usize, index: usize| match self.scales[side][..] {
+            [] => 1.0,
+            [only] => only,
+            ref scales => scales[index],
+        };
+        let mut c = Vec::new();
+        let columns = strip.values.chunks_mut(parts * m).zip(strip.limits.chunks_mut(m));
+        for (j, (values, limits)) in strip.columns.clone().zip(columns) {
+            c.clear();
+            if case.uses(Matrix::C) {
+                c_image.decode(strip.entry, j as u64, &mut c);
+            }
+            for (i, limit) in limits.iter_mut().enumerate() {
+                let (factor, sum) = (alpha * scale(0, i) * scale(1, j), element(values, i));
+                let bias = element(&self.bias, if case.bias == Some(Axis::Rows) { i } else { j });
+                let c = element(&c, i);
+                let value = factor * sum + case.beta * c + bias;
+                let terms = factor.l1_norm() * sum.l1_norm()
+                    + case.beta.l1_norm() * c.l1_norm()
+                    + bias.l1_norm();
+                let rounding = if terms < exact_below { 0.0 } else { 8.0 * epsilon * terms };
+                let error = self.tolerance * factor.l1_norm() * *limit + rounding;
+                (values[i * parts], *limit) = activate(case.activation, value.re, error, epsilon);
+                if parts == 2 {
+                    values[i * parts + 1] = value.im;
+                }
+                if !limit.is_finite() {
+                    *limit = 0.0;
+                }
+            }
+        }
+    }
+}
+
+/// The activation of `x`, and its error when `x` is wrong by `error`.
+fn activate(activation: Activation, x: f64, error: f64, epsilon: f64) -> (f64, f64) {
+    // Neither smooth function is steeper than 1.13.
+    let smooth = |gate: f64| (x / (1.0 + (-gate).exp()), 1.13 * error + 16.0 * epsilon * x.abs());
+    match activation {
+        Activation::None => (x, error),
+        Activation::Relu => (if x < 0.0 { 0.0 } else { x }, error),
+        // 0.5 (1 + tanh(u)) is the logistic function of 2u.
+        Activation::Gelu => {
+            smooth((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x))
+        }
+        Activation::Silu => smooth(x),
+    }
+}

@@ -1,0 +1,195 @@
+//! Runs many cases on all cores, and counts what ran.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+};
+
+use macrotile_runtime::{Context, Error, Family, Kernel, Problem, Result, Selector, Solution};
+use parking_lot::Mutex;
+
+use super::{Allocation, Case, Fault, Rig};
+
+/// Cases that need more host memory than this take turns.
+const LARGE_BYTES: f64 = 1e9;
+/// The entries that [`Task::shorten`] keeps.
+const SHORT_BATCH: u64 = 256;
+
+/// A case, and the solutions to run on it.
+#[derive(Clone)]
+pub struct Task {
+    /// The case.
+    pub case: Case,
+    /// The solutions, each of which accepts it.
+    pub solutions: Vec<Arc<Solution>>,
+}
+
+impl Task {
+    /// A case for those of `solutions` that accept it.
+    pub fn new(selector: &Selector, case: Case, solutions: &[Arc<Solution>]) -> Self {
+        let accepts = |solution: &&Arc<Solution>| {
+            solution.fit(&case.problem, selector.limits(), u64::MAX).is_ok()
+        };
+        Self { solutions: solutions.iter().filter(accepts).cloned().collect(), case }
+    }
+
+    /// A case for every kernel that accepts it.
+    pub fn everywhere(selector: &Selector, case: Case) -> Self {
+        let solutions = solutions_of(selector, [case.problem.family()]);
+        Self::new(selector, case, &solutions)
+    }
+
+    /// The emulator pays for a whole tile however small the matrix is. If the batch is long, this
+    /// moves every solution but the selector's pick to a new task with only its first entries.
+    pub fn shorten(&mut self, selector: &Selector) -> Option<Self> {
+        let problem = self.case.problem;
+        if problem.batch <= 4 * SHORT_BATCH {
+            return None;
+        }
+        let pick = &selector.select(&problem, u64::MAX).ok()?.0.candidate.solution;
+        let others: Vec<_> = self.solutions.extract_if(.., |solution| solution != pick).collect();
+        let case = self.case.clone().with_batch(SHORT_BATCH, problem.batching);
+        (!others.is_empty()).then(|| Self::new(selector, case, &others))
+    }
+}
+
+/// The candidates for some families, less those that the device could run on no problem.
+pub fn solutions_of(
+    selector: &Selector,
+    families: impl IntoIterator<Item = Family>,
+) -> Vec<Arc<Solution>> {
+    use macrotile_runtime::Mismatch::{Lds, Threads, Tma};
+    let runs = |solution: &Arc<Solution>| {
+        let Family { input, output, trans } = solution.family;
+        let problem = Problem { output, ..Problem::new(input, trans, [1; 3]) };
+        let fit = solution.fit(&problem, selector.limits(), u64::MAX);
+        !matches!(fit, Err(Lds { .. } | Threads { .. } | Tma))
+    };
+    let candidates = families.into_iter().flat_map(|family| selector.candidates(family));
+    candidates.map(|candidate| candidate.solution.clone()).filter(runs).collect()
+}
+
+/// Every kernel that the tasks launch, once each, to compile ahead.
+pub fn kernels_needed(selector: &Selector, tasks: &[Task]) -> Vec<Kernel> {
+    let launches = tasks.iter().filter(|task| !task.case.problem.is_empty()).flat_map(|task| {
+        task.solutions.iter().flat_map(|solution| {
+            let fit = solution.fit(&task.case.problem, selector.limits(), u64::MAX);
+            fit.into_iter().flat_map(|fit| Kernel::needed(solution, &fit))
+        })
+    });
+    let mut names = HashSet::new();
+    launches.filter(|kernel| names.insert(kernel.name())).collect()
+}
+
+/// A solution that failed a case.
+#[derive(Debug)]
+pub struct Failure {
+    /// The solution's name.
+    pub solution: String,
+    /// The case, in words.
+    pub case: String,
+    /// What went wrong.
+    pub fault: Fault,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}: {}", self.solution, self.case, self.fault)
+    }
+}
+
+/// What a suite did.
+#[derive(Debug, Default)]
+pub struct Summary {
+    /// The cases that at least one solution ran.
+    pub cases: u64,
+    /// For each solution by name, the cases that it ran, passed or not.
+    pub checks: BTreeMap<String, u64>,
+    /// The checks that failed.
+    pub failures: Vec<Failure>,
+    /// Why the suite stopped early: a GPU that has faulted runs nothing more.
+    pub stopped: Option<Error>,
+}
+
+/// Runs every task on `threads` threads, and calls `done` with each one's failures. A failure
+/// stops nothing unless it leaves the device unusable.
+pub fn run_suite(
+    context: &Context,
+    tasks: &[Task],
+    allocation: Allocation,
+    threads: usize,
+    done: &(dyn Fn(&[Failure]) + Sync),
+) -> Result<Summary> {
+    tasks.iter().try_for_each(|task| Rig::host_bytes(&task.case).map(drop))?;
+    let (next, large, summary) =
+        (AtomicUsize::new(0), Mutex::new(()), Mutex::new(Summary::default()));
+    let work = || {
+        let mut rig = Rig::new(context.device(), allocation)?;
+        while let Some(task) = tasks.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let _turn = (Rig::host_bytes(&task.case)? > LARGE_BYTES).then(|| large.lock());
+            let failures = run_task(context, &mut rig, task);
+            done(&failures);
+            summary.lock().add(task, failures);
+            rig.stream().synchronize()?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        for _ in 0..threads.clamp(1, tasks.len().max(1)) {
+            scope.spawn(|| {
+                if let Err(error) = work() {
+                    next.store(tasks.len(), Ordering::Relaxed);
+                    summary.lock().stopped.get_or_insert(error);
+                }
+            });
+        }
+    });
+    Ok(summary.into_inner())
+}
+
+fn run_task(context: &Context, rig: &mut Rig, task: &Task) -> Vec<Failure> {
+    let failure = |solution: &str, fault| Failure {
+        solution: solution.into(),
+        case: task.case.to_string(),
+        fault,
+    };
+    if task.solutions.is_empty() {
+        return Vec::new();
+    }
+    let mut trial = match rig.load(&task.case) {
+        Ok(trial) => trial,
+        Err(error) => return vec![failure("loading the operands", error.into())],
+    };
+    let check = |solution: &Arc<Solution>| {
+        Some(failure(&solution.name, trial.check_solution(context, solution).err()?))
+    };
+    task.solutions.iter().filter_map(check).collect()
+}
+
+impl Summary {
+    fn add(&mut self, task: &Task, failures: Vec<Failure>) {
+        self.cases += u64::from(!task.solutions.is_empty());
+        for solution in &task.solutions {
+            *self.checks.entry(solution.name.clone()).or_default() += 1;
+        }
+        self.failures.extend(failures);
+    }
+
+    /// Whether every task ran and passed.
+    pub fn passed(&self) -> bool {
+        self.failures.is_empty() && self.stopped.is_none()
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (checks, failed) = (self.checks.values().sum::<u64>(), self.failures.len());
+        let (cases, kernels) = (self.cases, self.checks.len());
+        write!(f, "{checks} checks of {kernels} kernels on {cases} cases: {failed} failed")
+    }
+}
