@@ -1,14 +1,25 @@
 //! The solutions and logic that ship inside the library, and the user's logic on top.
 
-use std::{env, ffi::OsStr, path::Path};
+use std::{env, ffi::OsStr, path::Path, sync::Arc};
 
 use include_dir::{Dir, File, include_dir};
 use macrotile_formats::{Source, read_logic};
+use macrotile_generator::Jit;
 
-use crate::{Arch, Catalog, Error, Logic, Result};
+use crate::{Arch, Catalog, Context, Device, DeviceId, Error, Logic, Result, Store};
 
 static SOLUTIONS: Dir = include_dir!("$CARGO_MANIFEST_DIR/solutions");
 static LOGIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/logic");
+
+/// Opens a device with the built-in catalog and [`user_logic`]. Kernels compile on first use and
+/// stay in the disk cache.
+pub fn open(id: DeviceId) -> Result<Context> {
+    let device = Device::open(id)?;
+    let arch = device.info().target.arch;
+    let mut catalog = builtin_catalog(arch)?;
+    catalog.logic.extend(user_logic(arch)?);
+    Ok(Context::new(device, catalog, Arc::new(Jit::new(Store::cache())), Store::cache()))
+}
 
 /// The shipped solutions and logic for an architecture. One without solutions of its own gets
 /// the generic ones.

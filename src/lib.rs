@@ -9,7 +9,7 @@ mod builtin;
 use std::sync::Arc;
 
 #[cfg(feature = "jit")]
-pub use builtin::{builtin_catalog, logic_at, user_logic};
+pub use builtin::{builtin_catalog, logic_at, open, user_logic};
 #[cfg(feature = "jit")]
 pub use macrotile_formats as formats;
 #[cfg(feature = "jit")]
