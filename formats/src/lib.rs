@@ -77,6 +77,11 @@ impl Source<'_> {
         self.parse(|text| logic::read(&yaml::parse(text)?))
     }
 
+    /// The columns with which to write this file's problems out again.
+    pub fn columns(&self) -> Vec<&'static str> {
+        self.parse(|text| Ok(problems::columns(text))).unwrap_or_default()
+    }
+
     /// As [`read_problems`].
     pub fn problems(&self) -> Result<Vec<Workload>> {
         self.parse(|text| Ok(problems::read(text)?.problems))

@@ -85,6 +85,13 @@ pub(crate) fn read(text: &str) -> Parsed<Solutions> {
     Ok(Solutions { problems: list.workloads, ignored: header.ignored, ..Solutions::default() })
 }
 
+/// The columns that a list has and we know, in its order; the usual ones for any other file.
+pub(crate) fn columns(text: &str) -> Vec<&'static str> {
+    let header = find_header(text)
+        .and_then(|(start, delimiter)| records(text, start, delimiter).next()?.ok());
+    header.map_or(COLUMNS[..21].to_vec(), |(_, names)| names.iter().filter_map(column).collect())
+}
+
 /// The records from byte `start` on, each with its line.
 fn records(
     text: &str,

@@ -45,22 +45,26 @@ impl Jit {
         };
         kernels.par_iter().with_max_len(1).map(compile).collect()
     }
-}
 
-impl KernelSource for Jit {
-    fn code(&self, kernel: &Kernel, target: Target) -> Result<Code> {
-        let (name, source, compiler) =
-            (kernel.name(), render(kernel, target)?, self.compiler(target)?);
+    /// Compiles a source, or finds it in the cache.
+    pub fn compile(&self, name: &str, source: &str, target: Target) -> Result<Code> {
+        let compiler = self.compiler(target)?;
         let key = digest(format!("{}\n{source}", compiler.fingerprint()).as_bytes());
         let file = format!("{name}.{key}.{}", target.extension());
         // An entry that is absent or damaged is compiled again.
         if let Some(Ok(code)) = self.cache.as_ref().map(|cache| cache.get(&file)) {
             return Ok(code);
         }
-        let code = compiler.compile(&name, &source)?;
+        let code = compiler.compile(name, source)?;
         if let Some(Err(error)) = self.cache.as_ref().map(|cache| cache.put(&file, &code)) {
             tracing::warn!("cannot cache a kernel: {error}");
         }
         Ok(code)
+    }
+}
+
+impl KernelSource for Jit {
+    fn code(&self, kernel: &Kernel, target: Target) -> Result<Code> {
+        self.compile(&kernel.name(), &render(kernel, target)?, target)
     }
 }

@@ -10,4 +10,4 @@ mod render;
 pub use bundle::{BundleWriter, Library};
 pub use compile::Compiler;
 pub use jit::Jit;
-pub use render::render;
+pub use render::{render, render_tool};

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use macrotile_runtime::{
-    Activation, DType, Design, Error, Isa, Kernel, Result, Solution, Target,
+    Activation, DType, Design, Error, Footprint, Isa, Kernel, Result, Solution, Target,
     args::{Field, Fields, GemmArgs, RepackArgs, RepackJob, TmaArgs, flag},
 };
 use serde::Serialize;
@@ -83,7 +83,33 @@ pub fn render(kernel: &Kernel, target: Target) -> Result<String> {
             ..Parts::default()
         },
     };
-    let failed = |log: String| Error::Compile { kernel: kernel.name(), log };
+    let occupancy = match kernel {
+        Kernel::Gemm(solution) => solution.parameters.occupancy.unwrap_or(1),
+        _ => 1,
+    };
+    assemble(&kernel.name(), launch_constants(kernel.footprint(), occupancy, target), parts, target)
+}
+
+/// The source of a tool's own kernel, which may use the intrinsics and number types. `body`
+/// defines `run(const Args&, u8* lds)`, and knows `element` as `Element`.
+pub fn render_tool<Args: Fields>(
+    name: &str,
+    footprint: Footprint,
+    element: DType,
+    body: &'static str,
+    target: Target,
+) -> Result<String> {
+    let parts = Parts {
+        types: vec![("Element", element)],
+        structs: vec![Struct::of::<Args>()],
+        files: vec![body],
+        ..Parts::default()
+    };
+    assemble(name, launch_constants(footprint, 1, target), parts, target)
+}
+
+fn assemble(name: &str, launch: Value, parts: Parts, target: Target) -> Result<String> {
+    let failed = |log: String| Error::Compile { kernel: name.into(), log };
     let fill = |template: &str, values: &Value| {
         let tera = TEMPLATES.as_ref().map_err(|error| failed(error.clone()))?;
         let text =
@@ -94,10 +120,10 @@ pub fn render(kernel: &Kernel, target: Target) -> Result<String> {
         [("RELU", Activation::Relu), ("GELU", Activation::Gelu), ("SILU", Activation::Silu)];
     let flags =
         flag::ALL.iter().copied().chain(activations.map(|(name, value)| (name, value as u32)));
-    let all_constants = [&[launch_constants(kernel, target)], &parts.constants[..]].concat();
+    let all_constants = [&[launch], &parts.constants[..]].concat();
     let sides = ["A", "B"].into_iter().zip(&parts.sides);
     let values = json!({
-        "name": kernel.name(),
+        "name": name,
         "target": target,
         "prelude": kernel_file!("prelude.h"),
         "constants": all_constants.iter().flat_map(constants).collect::<Vec<_>>(),
@@ -124,12 +150,8 @@ fn constants(object: &Value) -> Vec<Value> {
 }
 
 /// What the intrinsics header needs to know.
-fn launch_constants(kernel: &Kernel, target: Target) -> Value {
-    let (footprint, arch) = (kernel.footprint(), target.arch);
-    let occupancy = match kernel {
-        Kernel::Gemm(solution) => solution.parameters.occupancy.unwrap_or(1),
-        _ => 1,
-    };
+fn launch_constants(footprint: Footprint, occupancy: u32, target: Target) -> Value {
+    let arch = target.arch;
     json!({
         "threads": footprint.threads,
         "lds_bytes": footprint.lds_bytes,

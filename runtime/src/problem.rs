@@ -68,6 +68,16 @@ impl Family {
         })
     }
 
+    /// Families with the same value take about the same time with the same parameters.
+    pub fn cost_class(self) -> (DType, usize) {
+        let like = match self.input {
+            DType::F16 => DType::Bf16,
+            fp8 if fp8.is_fp8() => DType::F8E4M3,
+            other => other,
+        };
+        (like, self.output.bytes())
+    }
+
     /// Checks that the input type can give the output type.
     pub fn validate(self) -> Result<()> {
         let Self { input, output, .. } = self;
@@ -84,7 +94,7 @@ impl Family {
 }
 
 /// How the entries of a batch are found.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Batching {
     /// Plain GEMM: at most one entry, and BLAS's rule for leading dimensions.
     #[default]
@@ -97,7 +107,7 @@ pub enum Batching {
 }
 
 /// How one column-major matrix lies in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     /// Elements from one column to the next.
     pub ld: u64,
@@ -149,7 +159,7 @@ impl Matrix {
 }
 
 /// D = op(A) op(B), column-major, with D of m rows and n columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Problem {
     /// The type of A and B.
     pub input: DType,

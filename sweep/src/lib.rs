@@ -1,3 +1,6 @@
 //! Macrotile's checker, timer, tuner and reports.
 
 pub mod check;
+pub mod measure;
+pub mod report;
+pub mod tune;

@@ -123,10 +123,6 @@ pub(super) fn nvrtc(arch: Arch) -> Result<Compiler> {
     Ok(Compiler {
         tool: Tool::Rtc(rtc),
         identity: format!("nvrtc {major}.{minor}"),
-        options: vec![
-            format!("--gpu-architecture={arch}{suffix}"),
-            "--std=c++17".into(),
-            "--device-as-default-execution-space".into(),
-        ],
+        options: vec![format!("--gpu-architecture={arch}{suffix}"), "--std=c++17".into()],
     })
 }

@@ -240,6 +240,10 @@ impl Backend for Gpu {
         })
     }
 
+    fn while_current(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        on_device(&*self.api, |_| work())
+    }
+
     fn exchange_capture_mode(&self, mut mode: i32) -> Result<i32> {
         let driver = self.api.driver();
         // SAFETY: the pointer is to a local.

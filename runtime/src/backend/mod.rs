@@ -185,6 +185,11 @@ pub trait Backend: Send + Sync {
         Ok(mode)
     }
 
+    /// Runs `work` with the device current on this thread, as other GPU libraries expect.
+    fn while_current(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        work()
+    }
+
     /// Describes a matrix for TMA.
     fn tensor_map(&self, _shape: &TensorShape) -> Result<TensorMap> {
         Err(Error::Refused("the device has no TMA".into()))

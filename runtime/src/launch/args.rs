@@ -1,6 +1,6 @@
 //! The kernels' arguments, declared once. The generator renders the C++ twins from [`Fields`].
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
 /// One field of an argument struct.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
@@ -21,17 +21,19 @@ pub trait Fields: Pod {
     const FIELDS: &'static [Field];
 }
 
+/// Declares a kernel's argument struct, with its [`Fields`].
+#[macro_export]
 macro_rules! argument_struct {
     ($(#[$doc:meta])* $name:ident { $($($field:ident),+: $kind:ident;)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+        #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
         #[repr(C)]
         #[allow(missing_docs, reason = "the struct's own comment covers the fields")]
         pub struct $name { $($(pub $field: $kind,)+)+ }
 
-        impl Fields for $name {
+        impl $crate::args::Fields for $name {
             const NAME: &'static str = stringify!($name);
-            const FIELDS: &'static [Field] = &[$($(Field {
+            const FIELDS: &'static [$crate::args::Field] = &[$($($crate::args::Field {
                 name: stringify!($field),
                 kind: stringify!($kind),
                 offset: std::mem::offset_of!($name, $field),

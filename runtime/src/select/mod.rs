@@ -20,7 +20,7 @@ pub use logic::{Catalog, Logic, LogicEntry, LogicSolution, Recipe};
 pub use model::{Costs, Work};
 pub use schedule::Schedule;
 
-use crate::{Arch, DType, Error, Family, Limits, Problem, Result, Solution};
+use crate::{Arch, Error, Family, Limits, Problem, Result, Solution};
 
 /// A solution that the selector may pick.
 #[derive(Debug)]
@@ -210,6 +210,12 @@ impl Selector {
                 }
             }
         }
+        // Published rates flatter a kernel, so an untimed one must promise more than a timed one.
+        if !fitted.is_empty() {
+            let untimed = table.candidates.iter_mut().filter(|candidate| !candidate.calibrated);
+            untimed
+                .for_each(|candidate| candidate.costs.0 = candidate.costs.0.map(|cost| 1.5 * cost));
+        }
         for solution in Solution::edge_kernels(self.arch, family) {
             add(&mut table, solution);
         }
@@ -218,21 +224,11 @@ impl Selector {
 
     /// Fitted costs by parameters, from the nearest family that has them.
     fn fitted_costs(&self, family: Family) -> HashMap<crate::Parameters, Costs> {
-        let alike = |x: DType, y: DType| {
-            x == y || (x.bytes(), y.bytes()) == (2, 2) || (x.is_fp8() && y.is_fp8())
-        };
         let mut stored: Vec<_> =
             self.catalog.logic.iter().flat_map(|logic| &logic.solutions).collect();
-        stored.retain(|stored| alike(stored.family.input, family.input));
+        stored.retain(|stored| stored.family.cost_class().0 == family.cost_class().0);
         // The last one inserted wins, and a stable sort keeps later tables last.
-        stored.sort_by_key(|stored| {
-            let theirs = stored.family;
-            (
-                theirs.output.bytes() == family.output.bytes(),
-                theirs.trans == family.trans,
-                theirs == family,
-            )
-        });
+        stored.sort_by_key(|stored| stored.family.cost_class() == family.cost_class());
         let ours = |stored: &LogicSolution| {
             let costs = stored.costs?;
             Some((Solution::new(self.arch, family, &stored.parameters).ok()?.parameters, costs))

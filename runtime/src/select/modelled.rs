@@ -56,7 +56,7 @@ impl Costs {
             1.0,
             iteration,
             tile,
-            0.0,
+            0.05 * iteration,
             per_megabyte,
             tile,
             3.0,

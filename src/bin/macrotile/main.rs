@@ -1,11 +1,13 @@
 //! The `macrotile` command. Results go to stdout and progress to stderr.
 
+mod bench;
 mod devices;
 mod flags;
 mod generate;
 mod npy;
 mod progress;
 mod run;
+mod sweep;
 mod verify;
 
 use std::{io, process::ExitCode};
@@ -34,6 +36,10 @@ enum Command {
     Run(run::Flags),
     /// Check every kernel that accepts each problem against a CPU reference
     Verify(verify::Flags),
+    /// Verify and time candidates, and write logic
+    Sweep(sweep::Flags),
+    /// Time the selector's pick beside the vendor's library
+    Bench(bench::Flags),
     /// List the devices, their limits, the compilers found, and what is missing
     Devices,
 }
@@ -45,6 +51,8 @@ fn main() -> ExitCode {
         Command::Generate(args) => generate::run(args),
         Command::Run(flags) => run::run(flags),
         Command::Verify(flags) => verify::run(flags),
+        Command::Sweep(flags) => sweep::run(&flags),
+        Command::Bench(flags) => bench::run(&flags),
         Command::Devices => devices::run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

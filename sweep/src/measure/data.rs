@@ -1,0 +1,64 @@
+//! Random device data whose every element the host also knows.
+
+use macrotile_runtime::{
+    Buffer, Complex64, DType, Result, Stream,
+    backend::{Command, Transfer},
+};
+
+/// The data repeats after this many elements: a prime, so that no two columns are alike.
+const PERIOD: usize = 1_000_003;
+
+/// Device memory full of random elements.
+pub(super) struct RandomData {
+    dtype: DType,
+    period: Vec<u8>,
+    buffer: Buffer,
+}
+
+/// The standard deviation of each part of an element.
+pub(super) fn deviation(dtype: DType) -> f64 {
+    if dtype == DType::I8 { 40.0 } else { 1.0 }
+}
+
+impl RandomData {
+    /// Normally distributed values, because a GPU's clock depends on the data that it multiplies.
+    pub(super) fn new(stream: &Stream, dtype: DType, bytes: usize) -> Result<Self> {
+        let mut random = fastrand::Rng::with_seed(dtype as u64);
+        let mut period = vec![0; (PERIOD * dtype.bytes()).min(bytes)];
+        for element in period.chunks_exact_mut(dtype.bytes()) {
+            let radius = deviation(dtype) * (-2.0 * (1.0 - random.f64()).ln()).sqrt();
+            dtype.encode(
+                Complex64::from_polar(radius, std::f64::consts::TAU * random.f64()),
+                element,
+            );
+        }
+        let mut buffer = stream.device().alloc(bytes)?;
+        stream.write(&mut buffer, 0, &period)?;
+        let mut filled = period.len();
+        while filled < bytes {
+            let copy = Transfer::contiguous(
+                buffer.address(),
+                buffer.address() + filled as u64,
+                filled.min(bytes - filled),
+            );
+            // SAFETY: both runs lie apart in `buffer`, and freeing it waits for the device.
+            unsafe { stream.enqueue(Command::Copy(copy))? };
+            filled *= 2;
+        }
+        Ok(Self { dtype, period, buffer })
+    }
+
+    pub(super) fn holds(&self, dtype: DType, bytes: usize) -> bool {
+        self.dtype == dtype && self.buffer.len() >= bytes
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.buffer.address()
+    }
+
+    /// The element `index` places past `address`.
+    pub(super) fn element(&self, address: u64, index: u64) -> Complex64 {
+        let offset = (address - self.address()) as usize + index as usize * self.dtype.bytes();
+        self.dtype.decode(&self.period[offset % self.period.len()..])
+    }
+}

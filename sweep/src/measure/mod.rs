@@ -1,0 +1,10 @@
+//! Timing on a device: random data, buffers rotated past the cache, graph replay, contenders
+//! interleaved, medians, and every result checked.
+
+mod bench;
+mod data;
+mod testbed;
+mod vendor;
+
+pub use bench::{Bench, Timed, geometric_mean};
+pub(crate) use testbed::{Recording, Testbed, median};

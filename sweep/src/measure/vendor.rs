@@ -1,0 +1,285 @@
+//! The peer that `bench` times: cuBLASLt's first pick, opened at run time.
+
+use std::{ffi::c_int, ptr};
+
+use libloading::Library;
+use macrotile_runtime::{
+    Complex64, DType, Device, Error, Matrix, Operands, Problem, RawStream, Result, Workspace,
+    backend::open_library,
+};
+
+type Handle = usize;
+type Destroy = unsafe extern "C" fn(Handle) -> c_int;
+type SetAttribute = unsafe extern "C" fn(Handle, c_int, *const u8, usize) -> c_int;
+/// `cublasLtMatmulHeuristicResult_t`, which starts with the algorithm.
+type Pick = [u64; 12];
+type Heuristic = unsafe extern "C" fn(
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    c_int,
+    *mut Pick,
+    *mut c_int,
+) -> c_int;
+#[rustfmt::skip]
+type Matmul = unsafe extern "C" fn(
+    Handle, Handle, *const u8, u64, Handle, u64, Handle, *const u8, u64, Handle, u64, Handle, *const Pick, u64, usize, RawStream,
+) -> c_int;
+
+/// The workspace that NVIDIA recommends for Hopper.
+pub(super) const WORKSPACE_BYTES: u64 = 32 << 20;
+
+fn check(call: &str, status: c_int) -> Result<()> {
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(Error::Refused(format!("cuBLASLt's {call} gave status {status}")))
+    }
+}
+
+fn symbol<T: Copy>(library: &Library, call: &str) -> Result<T> {
+    // SAFETY: each caller names the signature of `cublasLt.h`, and the library is never closed.
+    let found = unsafe { library.get::<T>(format!("cublasLt{call}").as_str()) };
+    found.map(|symbol| *symbol).map_err(|_| Error::Refused(format!("cuBLASLt has no {call}")))
+}
+
+/// `cudaDataType`.
+fn data_type(dtype: DType) -> Result<c_int> {
+    use DType::*;
+    let numbers = [
+        (F32, 0),
+        (Tf32, 0),
+        (F64, 1),
+        (F16, 2),
+        (I8, 3),
+        (C32, 4),
+        (C64, 5),
+        (I32, 10),
+        (Bf16, 14),
+        (F8E4M3, 28),
+        (F8E5M2, 29),
+    ];
+    let found = numbers.into_iter().find(|row| row.0 == dtype);
+    found.map(|row| row.1).ok_or_else(|| Error::Refused(format!("cuBLASLt has no {dtype}")))
+}
+
+/// One of the library's objects.
+struct Object(Handle, Destroy);
+
+impl Object {
+    /// Calls `cublasLt<kind>Create` through `create`.
+    fn new<Create: Copy>(
+        library: &Library,
+        kind: &str,
+        create: impl FnOnce(Create, *mut Handle) -> c_int,
+    ) -> Result<Self> {
+        let (destroy, mut handle) = (symbol(library, &format!("{kind}Destroy"))?, 0);
+        check(kind, create(symbol(library, &format!("{kind}Create"))?, &raw mut handle))?;
+        Ok(Self(handle, destroy))
+    }
+
+    fn set(&self, library: &Library, kind: &str, attribute: c_int, value: &[u8]) -> Result<()> {
+        let set: SetAttribute = symbol(library, &format!("{kind}SetAttribute"))?;
+        // SAFETY: the object is live, and the library checks the value's size.
+        check(kind, unsafe { set(self.0, attribute, value.as_ptr(), value.len()) })
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and this is its kind's destructor.
+        unsafe { self.1(self.0) };
+    }
+}
+
+pub(super) struct Vendor {
+    library: &'static Library,
+    device: Device,
+    handle: Object,
+    pub name: String,
+}
+
+/// The vendor's plan for one problem.
+pub(super) struct VendorPlan<'a> {
+    vendor: &'a Vendor,
+    matmul: Matmul,
+    operation: Object,
+    layouts: Vec<Object>,
+    pick: Pick,
+    scalar: DType,
+}
+
+impl Vendor {
+    pub(super) fn open(device: &Device) -> Result<Self> {
+        let missing = |what: String| Error::Missing {
+            what,
+            remedy: "only cuBLASLt, from the CUDA toolkit, can be timed beside Macrotile".into(),
+        };
+        let target = device.info().target;
+        if target.emulated || target.arch.is_amd() {
+            return Err(missing(format!("there is no peer for {target}")));
+        }
+        let names = ["", "/usr/local/cuda/lib64/"]
+            .map(|directory| [13, 12].map(|major| format!("{directory}libcublasLt.so.{major}")));
+        let library = open_library(&names.concat())
+            .map_err(|why| missing(format!("cuBLASLt is missing ({why})")))?;
+        let mut handle = Err(Error::Refused(String::new()));
+        device.backend().while_current(&mut || {
+            // SAFETY: the call only writes the handle.
+            handle = Object::new(
+                library,
+                "",
+                |create: unsafe extern "C" fn(*mut Handle) -> c_int, out| unsafe { create(out) },
+            );
+            Ok(())
+        })?;
+        // SAFETY: the call takes nothing.
+        let version =
+            unsafe { symbol::<unsafe extern "C" fn() -> usize>(library, "GetVersion")?() };
+        Ok(Self {
+            library,
+            device: device.clone(),
+            handle: handle?,
+            name: format!("cuBLASLt {}.{}", version / 10_000, version / 100 % 100),
+        })
+    }
+
+    pub(super) fn plan(&self, problem: &Problem) -> Result<VendorPlan<'_>> {
+        const TRANS_A: c_int = 3;
+        const TRANS_B: c_int = 4;
+        const BATCH: c_int = 5;
+        const STRIDE: c_int = 6;
+        const MAX_WORKSPACE: c_int = 1;
+        let (library, scalar) = (self.library, problem.input.compute());
+        let scale_type = data_type(scalar)?;
+        let compute_type = match (problem.input, scalar.real()) {
+            (DType::Tf32, _) => 77,
+            (_, DType::F64) => 70,
+            (_, DType::I32) => 72,
+            _ => 68,
+        };
+        type CreateOperation = unsafe extern "C" fn(*mut Handle, c_int, c_int) -> c_int;
+        // SAFETY: the call only writes the handle.
+        let operation =
+            Object::new(library, "MatmulDesc", |create: CreateOperation, out| unsafe {
+                create(out, compute_type, scale_type)
+            })?;
+        for (attribute, op) in [(TRANS_A, problem.trans.0), (TRANS_B, problem.trans.1)] {
+            operation.set(library, "MatmulDesc", attribute, &(op as c_int).to_ne_bytes())?;
+        }
+        let describe = |matrix| {
+            type CreateLayout = unsafe extern "C" fn(*mut Handle, c_int, u64, u64, u64) -> c_int;
+            let (dtype, [rows, columns], layout) =
+                (data_type(problem.dtype(matrix))?, problem.extent(matrix), problem.layout(matrix));
+            // SAFETY: the call only writes the handle.
+            let object =
+                Object::new(library, "MatrixLayout", |create: CreateLayout, out| unsafe {
+                    create(out, dtype, rows, columns, layout.ld)
+                })?;
+            if problem.batch > 1 {
+                object.set(
+                    library,
+                    "MatrixLayout",
+                    BATCH,
+                    &(problem.batch as i32).to_ne_bytes(),
+                )?;
+                object.set(library, "MatrixLayout", STRIDE, &layout.stride.to_ne_bytes())?;
+            }
+            Ok(object)
+        };
+        let layouts = Matrix::ALL.into_iter().map(describe).collect::<Result<Vec<_>>>()?;
+        // SAFETY: the call only writes the handle.
+        let preference = Object::new(
+            library,
+            "MatmulPreference",
+            |create: unsafe extern "C" fn(*mut Handle) -> c_int, out| unsafe { create(out) },
+        )?;
+        preference.set(
+            library,
+            "MatmulPreference",
+            MAX_WORKSPACE,
+            &WORKSPACE_BYTES.to_ne_bytes(),
+        )?;
+
+        let heuristic: Heuristic = symbol(library, "MatmulAlgoGetHeuristic")?;
+        let (mut pick, mut found, [a, b, c, d]) =
+            ([0; 12], 0, [0, 1, 2, 3].map(|index| layouts[index].0));
+        // SAFETY: every handle is live, and `pick` has room for the one result asked for.
+        self.device.backend().while_current(&mut || {
+            check("heuristic", unsafe {
+                heuristic(
+                    self.handle.0,
+                    operation.0,
+                    a,
+                    b,
+                    c,
+                    d,
+                    preference.0,
+                    1,
+                    &raw mut pick,
+                    &raw mut found,
+                )
+            })
+        })?;
+        if found == 0 {
+            return Err(Error::Refused("cuBLASLt has no kernel for it".into()));
+        }
+        Ok(VendorPlan {
+            vendor: self,
+            matmul: symbol(library, "Matmul")?,
+            operation,
+            layouts,
+            pick,
+            scalar,
+        })
+    }
+}
+
+impl VendorPlan<'_> {
+    /// # Safety
+    /// As for [`Plan::launch`](macrotile_runtime::Plan::launch), with [`WORKSPACE_BYTES`] of workspace.
+    pub(super) unsafe fn launch(
+        &self,
+        operands: &Operands,
+        workspace: Workspace,
+        stream: RawStream,
+    ) -> Result<()> {
+        let encode = |value: Complex64| {
+            let mut scalar = 0u128;
+            self.scalar.encode(value, bytemuck::bytes_of_mut(&mut scalar));
+            scalar
+        };
+        let (alpha, beta, [a, b, c, d]) = (
+            encode(operands.alpha),
+            encode(operands.beta),
+            [0, 1, 2, 3].map(|index| self.layouts[index].0),
+        );
+        // SAFETY: the handles are live, and the caller vouches for the memory.
+        self.vendor.device.backend().while_current(&mut || {
+            check("matmul", unsafe {
+                (self.matmul)(
+                    self.vendor.handle.0,
+                    self.operation.0,
+                    ptr::from_ref(&alpha).cast(),
+                    operands.a,
+                    a,
+                    operands.b,
+                    b,
+                    ptr::from_ref(&beta).cast(),
+                    operands.c,
+                    c,
+                    operands.d,
+                    d,
+                    &raw const self.pick,
+                    workspace.address,
+                    WORKSPACE_BYTES as usize,
+                    stream,
+                )
+            })
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! What `bench` and `sweep` write for people: a CSV, and one self-contained HTML page.
+
+mod plot;
+
+use std::collections::BTreeMap;
+
+use macrotile_formats::spreadsheet_text;
+use macrotile_runtime::{Error, Result};
+use plot::{Axis, Plot, Point, Series};
+use serde_json::{Value, json};
+
+use crate::measure::{Timed, geometric_mean};
+
+/// What a page compares.
+pub struct Heading<'a> {
+    /// Where it was timed.
+    pub device: &'a str,
+    /// The name of our side.
+    pub ours: &'a str,
+    /// The name of the other.
+    pub peer: &'a str,
+}
+
+/// The rows of each named group in order of first appearance, then all of them.
+pub fn groups(rows: &[Timed]) -> Vec<(&str, Vec<&Timed>)> {
+    let mut groups: Vec<(&str, Vec<&Timed>)> = Vec::new();
+    for row in rows.iter().filter(|row| !row.workload.group.is_empty()) {
+        match groups.iter_mut().find(|group| group.0 == row.workload.group) {
+            Some(group) => group.1.push(row),
+            None => groups.push((&row.workload.group, vec![row])),
+        }
+    }
+    groups.push(("all", rows.iter().collect()));
+    groups
+}
+
+/// The problem list's `columns`, then `us`, `peer_us` and `ratio`.
+pub fn csv(columns: &[&str], rows: &[Timed]) -> Vec<u8> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    // Rows of one length cannot fail to go into memory.
+    let _ = writer.write_record(columns.iter().chain(&["us", "peer_us", "ratio"]));
+    for row in rows {
+        let mut cells = json!(row.workload);
+        cells["trans"] = json!(row.workload.problem.trans);
+        cells["group"] = json!(spreadsheet_text(&row.workload.group));
+        let text = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), Into::into);
+        let figures = [Some(row.us), row.peer_us, row.ratio()]
+            .map(|figure| figure.map(|x| format!("{x:.3}")).unwrap_or_default());
+        let _ =
+            writer.write_record(columns.iter().map(|&column| text(&cells[column])).chain(figures));
+    }
+    writer.into_inner().unwrap_or_default()
+}
+
+/// The page: means by group, the ratio by problem, a roofline, which tile wins where, and every row.
+pub fn html(heading: &Heading, rows: &[Timed]) -> Result<String> {
+    let figure = |value: Option<f64>| value.map(|value| format!("{value:.2}")).unwrap_or_default();
+    let summary = |(name, members): (&str, Vec<&Timed>)| {
+        let least = members.iter().filter_map(|row| row.ratio()).reduce(f64::min);
+        json!([name, members.len(), figure(geometric_mean(members)), figure(least)])
+    };
+    let line = |row: &Timed| {
+        let (workload, figures) = (
+            &row.workload,
+            [Some(row.us), row.peer_us, row.ratio(), Some(row.tflops())].map(figure),
+        );
+        json!({
+            "names": [workload.group, workload.problem.to_string(), row.solution.name],
+            "count": workload.count,
+            "figures": figures,
+            "loses": row.ratio().is_some_and(|ratio| ratio < 1.0),
+        })
+    };
+    let plots =
+        [ratios(heading, rows), rate_by_size(heading, rows), roofline(rows), tile_map(rows)];
+    let values = json!({
+        "device": heading.device,
+        "ours": heading.ours,
+        "peer": heading.peer,
+        "groups": groups(rows).into_iter().map(summary).collect::<Vec<_>>(),
+        "plots": plots.iter().filter_map(Plot::lay_out).collect::<Vec<_>>(),
+        "rows": rows.iter().map(line).collect::<Vec<_>>(),
+    });
+    let page = tera::Context::from_serialize(&values)
+        .and_then(|values| tera::Tera::one_off(include_str!("page.html"), &values, true));
+    page.map_err(|error| Error::Format {
+        file: "the report".into(),
+        line: None,
+        rule: error.to_string(),
+    })
+}
+
+/// One series for each value of `name`, the commonest first.
+fn series_by(
+    rows: &[Timed],
+    name: impl Fn(&Timed) -> String,
+    place: impl Fn(usize, &Timed) -> Option<[f64; 2]>,
+) -> Vec<Series> {
+    let mut named: BTreeMap<String, Vec<Point>> = BTreeMap::new();
+    for (index, row) in rows.iter().enumerate() {
+        let label = format!("{}: {:.2} µs, {}", row.workload.problem, row.us, row.solution.name);
+        named.entry(name(row)).or_default().extend(place(index, row).map(|at| Point { at, label }));
+    }
+    let mut series: Vec<_> =
+        named.into_iter().map(|(name, points)| Series { name, points, joined: false }).collect();
+    series.sort_by_key(|series| std::cmp::Reverse(series.points.len()));
+    series
+}
+
+fn line(name: &str, points: impl IntoIterator<Item = [f64; 2]>) -> Series {
+    Series {
+        name: name.into(),
+        points: points.into_iter().map(|at| Point { at, label: String::new() }).collect(),
+        joined: true,
+    }
+}
+
+fn ratios(heading: &Heading, rows: &[Timed]) -> Plot {
+    let mut series = series_by(
+        rows,
+        |row| row.workload.group.clone(),
+        |index, row| Some([index as f64 + 1.0, row.ratio()?]),
+    );
+    if rows.iter().any(|row| row.peer_us.is_some()) {
+        series.push(line("a tie", [[0.0, 1.0], [rows.len() as f64 + 1.0, 1.0]]));
+    }
+    Plot {
+        title: format!("Speed of {} over {}", heading.ours, heading.peer),
+        axes: [Axis::Linear("problem"), Axis::Log("ratio")],
+        series,
+    }
+}
+
+/// Only for a list that is one family's squares.
+fn rate_by_size(heading: &Heading, rows: &[Timed]) -> Plot {
+    let family = rows.first().map(|row| row.workload.problem.family());
+    let is_square = |row: &Timed| {
+        row.workload.problem.sizes() == [row.workload.problem.m; 3]
+            && Some(row.workload.problem.family()) == family
+    };
+    let mut squares: Vec<_> =
+        rows.iter().filter(|_| rows.len() > 2 && rows.iter().all(is_square)).collect();
+    squares.sort_by_key(|row| row.workload.problem.m);
+    let rate = |row: &Timed, us: f64| {
+        [row.workload.problem.m as f64, row.workload.problem.flops() / us * 1e-6]
+    };
+    Plot {
+        title: format!(
+            "{} on {}",
+            family.map(|family| family.to_string()).unwrap_or_default(),
+            heading.device
+        ),
+        axes: [Axis::Linear("m = n = k"), Axis::Linear("TFLOP/s")],
+        series: vec![
+            line(heading.ours, squares.iter().map(|row| rate(row, row.us))),
+            line(heading.peer, squares.iter().filter_map(|row| Some(rate(row, row.peer_us?)))),
+        ],
+    }
+}
+
+/// The roof is the best bandwidth and the best arithmetic rate among the rows themselves.
+fn roofline(rows: &[Timed]) -> Plot {
+    let intensity =
+        |row: &Timed| row.workload.problem.flops() / row.workload.problem.traffic_bytes();
+    let mut series = series_by(
+        rows,
+        |row| row.workload.problem.input.to_string(),
+        |_, row| Some([intensity(row), row.tflops()]),
+    );
+    let greatest = |value: &dyn Fn(&Timed) -> f64| rows.iter().map(value).fold(0.0, f64::max);
+    let (peak, bandwidth) =
+        (greatest(&Timed::tflops), greatest(&|row| row.tflops() / intensity(row)));
+    let ends =
+        [1.0 / greatest(&|row| 1.0 / intensity(row)), peak / bandwidth, greatest(&intensity)];
+    series.push(line(
+        &format!("{bandwidth:.2} TB/s, {peak:.0} TFLOP/s"),
+        ends.map(|x| [x, peak.min(x * bandwidth)]),
+    ));
+    Plot {
+        title: "Roofline".into(),
+        axes: [Axis::Log("FLOP per byte"), Axis::Log("TFLOP/s")],
+        series,
+    }
+}
+
+fn tile_map(rows: &[Timed]) -> Plot {
+    let tile = |row: &Timed| format!("{} x {}", row.solution.tile[0], row.solution.tile[1]);
+    let series = series_by(rows, tile, |_, row| {
+        Some([row.workload.problem.m as f64, row.workload.problem.n as f64])
+    });
+    Plot { title: "Which tile runs where".into(), axes: [Axis::Log("m"), Axis::Log("n")], series }
+}
