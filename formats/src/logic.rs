@@ -1,11 +1,15 @@
 //! Macrotile's own logic files.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use macrotile_runtime::{Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Work};
+use macrotile_runtime::{
+    Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Problem, Solution, Work,
+};
 use serde::Serialize;
 
 use crate::{
+    Contents, Kind, Workload,
+    gather::Gathered,
     solutions::check_format,
     source::{Parsed, quote},
     yaml::{self, FromNode, Node, OneLine},
@@ -54,7 +58,7 @@ pub(crate) fn read(root: &Node) -> Parsed<Logic> {
         }
         logic.solutions.push(solution);
     }
-    for node in root.get("entries").map_or(Ok(&[][..]), Node::list)? {
+    for node in root.items("entries")? {
         node.check_keys(&["size", "solution", "us"])?;
         let entry = LogicEntry {
             size: node.required("size")?,
@@ -69,6 +73,30 @@ pub(crate) fn read(root: &Node) -> Parsed<Logic> {
         }
     }
     Ok(logic)
+}
+
+/// Reads a file as candidates and problems too.
+pub(crate) fn contents(root: &Node, arch: Option<Arch>) -> Parsed<Contents> {
+    let (logic, mut found) = (read(root)?, Gathered::default());
+    let (arch, nodes) = (arch.unwrap_or(logic.arch), root.require("solutions")?.list()?);
+    found.allow_candidates(&[nodes.len()], root.line)?;
+    found.allow_problems(&[logic.entries.len()], root.line)?;
+    let mut families = HashMap::new();
+    for (stored, node) in logic.solutions.iter().zip(nodes) {
+        let LogicSolution { family, parameters, .. } = *stored;
+        families.insert(&stored.name, (family, node.line));
+        match Solution::new(arch, family, &parameters) {
+            Ok(solution) => found.add_candidate(solution.family, parameters),
+            Err(why) => found.reject_candidate(family, parameters.macro_tile, node.line, why),
+        }
+    }
+    for entry in &logic.entries {
+        let (Family { input, output, trans }, line) = families[&entry.solution];
+        let [m, n, k, batch] = entry.size.map(u64::from);
+        let problem = Problem { output, ..Problem::new(input, trans, [m, n, k]).with_batch(batch) };
+        found.merge_valid_problem(Workload::new(problem), line, u64::max);
+    }
+    Ok(Contents { kind: Kind::Logic, arch, solutions: found.finish(), logic: Some(logic) })
 }
 
 fn solution(node: &Node) -> Parsed<LogicSolution> {

@@ -7,8 +7,9 @@ use macrotile_runtime::{Batching, Complex64, DType, Error, Matrix, Problem, Tran
 
 use crate::{
     Solutions, Workload,
+    gather::Gathered,
     source::{Fault, Parsed, nearest, quote, rule_of},
-    workload::{List, with_layouts},
+    workload::with_layouts,
 };
 
 #[rustfmt::skip]
@@ -54,18 +55,20 @@ pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
 
 /// Reads a list. One with a `count` column is a trace, and its equal rows merge.
 pub(crate) fn read(text: &str) -> Parsed<Solutions> {
-    // The csv crate counts lines by line feeds, and misplaces those after a carriage return.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let (start, delimiter) = find_header(&text).ok_or_else(|| {
+    let (start, delimiter) = find_header(text).ok_or_else(|| {
         Fault::whole(match text.trim().is_empty() {
             true => "it is empty",
-            false => "no header names the columns m, n and k, between commas, semicolons or tabs",
+            false => {
+                "no header names the columns m, n and k (between commas, semicolons or tabs), \
+ and no line is a logged call"
+            }
         })
     })?;
-    let mut rows = records(&text, start, delimiter);
+    let mut rows = records(text, start, delimiter);
     let (header_line, names) = rows.next().ok_or_else(|| Fault::whole("it is empty"))??;
     let header = Header::new(&names).map_err(|rule| Fault::at(header_line, rule))?;
-    let mut list = List::default();
+    let mut found = Gathered::default();
+    header.ignored.iter().for_each(|name| found.ignore(name));
     for row in rows {
         let (line, cells) = row?;
         // Lists that were joined end to end repeat their header.
@@ -74,15 +77,17 @@ pub(crate) fn read(text: &str) -> Parsed<Solutions> {
         }
         let row = Row { header: &header, cells: &cells, decimal_comma: delimiter != b',' };
         let workload = row.workload().map_err(|rule| Fault::at(line, rule))?;
+        found.allow_problems(&[1], line)?;
         match header.places.contains_key("count") {
-            true => list.merge(workload, line)?,
-            false => list.push(workload, line)?,
+            true => found.merge_problem(workload, u64::saturating_add),
+            false => found.push_problem(workload),
         }
     }
-    if list.workloads.is_empty() {
+    let found = found.finish();
+    if found.problems.is_empty() {
         return Err(Fault::at(header_line, "no problems follow the header"));
     }
-    Ok(Solutions { problems: list.workloads, ignored: header.ignored, ..Solutions::default() })
+    Ok(found)
 }
 
 /// The columns that a list has and we know, in its order; the usual ones for any other file.
@@ -121,7 +126,7 @@ fn is_padding(letter: char) -> bool {
 /// Where the header starts, and the delimiter that makes it one.
 pub(crate) fn find_header(text: &str) -> Option<(usize, u8)> {
     let mut start = 0;
-    for line in text.split_inclusive(['\n', '\r']).take(TITLE_LINES) {
+    for line in text.split_inclusive('\n').take(TITLE_LINES) {
         for delimiter in [',', ';', '\t'] {
             let has = |size| {
                 let mut names = line.split(delimiter).take(1000);

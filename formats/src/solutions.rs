@@ -1,11 +1,10 @@
 //! Macrotile's own solutions files.
 
-use std::collections::HashSet;
-
 use macrotile_runtime::{Arch, DType, Family, Parameters, Recipe, Solution, Trans};
 
 use crate::{
-    Rejected, Solutions, limits,
+    Solutions,
+    gather::{Gathered, combinations, describe},
     parameters::{KEYS, NAMES},
     source::{Fault, Parsed},
     yaml::{FromNode, Node},
@@ -23,47 +22,39 @@ struct Fork<'n, 'a> {
 
 /// Reads a file, and sorts its candidates into those that make kernels and those that do not.
 pub fn read(root: &Node, arch: Arch) -> Parsed<Solutions> {
-    let (mut all, mut seen) = (Solutions::default(), HashSet::new());
-    for Fork { node, families, combinations } in forks(root)? {
-        let (rejected_before, mut makes_a_kernel) = (all.rejected.len(), false);
+    let mut found = Gathered::default();
+    for Fork { node, families, combinations } in forks(root, &mut found)? {
+        let (mut first_fault, mut makes_a_kernel) = (None, false);
         for parameters in combinations {
-            let mut accepted = Vec::new();
             for &family in &families {
-                match Solution::new(arch, family, &parameters) {
-                    Ok(_) => {
-                        makes_a_kernel = true;
-                        accepted.extend(seen.insert((family, parameters)).then_some(family));
-                    }
-                    Err(refusal) => all.rejected.push(Rejected {
-                        name: describe(family, parameters.macro_tile),
-                        macro_tile: Some(parameters.macro_tile),
-                        line: node.get(refusal.key).unwrap_or(node).line,
-                        reason: refusal.to_string(),
-                    }),
-                }
-            }
-            if !accepted.is_empty() {
-                all.recipes.push(Recipe { families: accepted, parameters });
+                let Err(refusal) = Solution::new(arch, family, &parameters) else {
+                    found.add_candidate(family, parameters);
+                    makes_a_kernel = true;
+                    continue;
+                };
+                let (line, tile) =
+                    (node.get(refusal.key).unwrap_or(node).line, parameters.macro_tile);
+                first_fault.get_or_insert_with(|| {
+                    Fault::at(line, format!("{refusal} ({})", describe(family, tile)))
+                });
+                found.reject_candidate(family, tile, line, refusal);
             }
         }
-        if let Some(first) = all.rejected.get(rejected_before).filter(|_| !makes_a_kernel) {
-            return Err(Fault::at(first.line, format!("{} ({})", first.reason, first.name)));
+        if let Some(fault) = first_fault.filter(|_| !makes_a_kernel) {
+            return Err(fault);
         }
     }
-    Ok(all)
+    Ok(found.finish())
 }
 
 pub fn read_unchecked(root: &Node) -> Parsed<Vec<Recipe>> {
-    let recipes = forks(root)?.into_iter().flat_map(|Fork { families, combinations, .. }| {
-        let recipe = move |parameters| Recipe { families: families.clone(), parameters };
-        combinations.into_iter().map(recipe)
-    });
+    let recipes = forks(root, &mut Gathered::default())?.into_iter().flat_map(
+        |Fork { families, combinations, .. }| {
+            let recipe = move |parameters| Recipe { families: families.clone(), parameters };
+            combinations.into_iter().map(recipe)
+        },
+    );
     Ok(recipes.collect())
-}
-
-/// What messages call a candidate that has no solution to name it.
-pub fn describe(family: Family, [m, n, k]: [u32; 3]) -> String {
-    format!("{family} {m}x{n}x{k}")
 }
 
 /// Refuses a file from a later Macrotile before its new keys can be called misspelt.
@@ -78,52 +69,38 @@ pub fn check_format(root: &Node, newest: u32) -> Parsed<()> {
     }
 }
 
-/// Adds the product of `factors` to a file's count of candidates.
-pub fn count_candidates(
-    total: &mut u64,
-    factors: impl IntoIterator<Item = usize>,
-    at: &Node,
-) -> Parsed<()> {
-    let product = factors.into_iter().fold(1u64, |product, by| product.saturating_mul(by as u64));
-    *total = total.saturating_add(product);
-    if *total > limits::CANDIDATES {
-        let limit = limits::CANDIDATES;
-        return Err(at.fault(format!("the forks make more than the limit of {limit} candidates")));
-    }
-    Ok(())
-}
-
-fn forks<'n, 'a>(root: &'n Node<'a>) -> Parsed<Vec<Fork<'n, 'a>>> {
+fn forks<'n, 'a>(root: &'n Node<'a>, found: &mut Gathered) -> Parsed<Vec<Fork<'n, 'a>>> {
     check_format(root, FORMAT)?;
     root.check_keys(&[&["solutions", "format"][..], &FAMILY_KEYS].concat())?;
     let nodes = root.require("solutions")?.list().map_err(|fault| fault.of("solutions"))?;
     if nodes.is_empty() {
         return Err(root.require("solutions")?.fault("solutions: the list is empty"));
     }
-    let (known, mut total) = ([NAMES, &FAMILY_KEYS].concat(), 0);
+    let known = [NAMES, &FAMILY_KEYS].concat();
     let shared = FamilyChoices::read(root)?;
     let fork = |node: &'n Node<'a>| {
         node.check_keys(&known)?;
         node.require("macro_tile")?;
         let families = FamilyChoices::read(node)?.families(&shared);
-        let given = KEYS.iter().filter_map(|key| Some((key, node.get(key.name)?)));
-        let widths = given.clone().map(|(key, value)| (key.choices)(value).len().max(1));
-        count_candidates(&mut total, widths.chain([families.len()]), node)?;
-        let mut combinations = vec![Parameters::default()];
-        for (key, value) in given {
-            let choices = (key.choices)(value);
-            if choices.is_empty() {
-                return Err(value.fault(format!("{}: the list is empty", key.name)));
+        let mut axes = Vec::new();
+        for (key, value) in KEYS.iter().filter_map(|key| Some((key, node.get(key.name)?))) {
+            match (key.choices)(value) {
+                [] => return Err(value.fault(format!("{}: the list is empty", key.name))),
+                choices => axes.push((key, choices)),
             }
-            let pairs = combinations.iter().flat_map(|&so_far| {
-                choices.iter().map(move |choice| {
-                    let mut parameters = so_far;
-                    (key.set)(&mut parameters, choice).map(|()| parameters)
-                })
-            });
-            combinations = pairs.collect::<Parsed<_>>()?;
         }
-        Ok(Fork { node, families, combinations })
+        // Reversed, so that the tile varies slowest.
+        axes.reverse();
+        let widths: Vec<_> = axes.iter().map(|(_, choices)| choices.len()).collect();
+        found.allow_candidates(&[&widths[..], &[families.len()]].concat(), node.line)?;
+        let combinations = combinations(&widths).map(|picks| {
+            let mut parameters = Parameters::default();
+            for ((key, choices), pick) in axes.iter().zip(picks) {
+                (key.set)(&mut parameters, &choices[pick])?;
+            }
+            Ok(parameters)
+        });
+        Ok(Fork { node, families, combinations: combinations.collect::<Parsed<_>>()? })
     };
     nodes.iter().map(fork).collect()
 }

@@ -16,7 +16,12 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     /// A file that is already in memory. It is UTF-8 unless a byte-order mark says otherwise.
     pub fn new(name: impl Into<String>, bytes: &'a [u8]) -> Self {
-        Self { name: name.into(), text: encoding_rs::UTF_8.decode(bytes).0 }
+        let mut text = encoding_rs::UTF_8.decode(bytes).0;
+        // Readers count lines by line feeds. A log's progress bars end in carriage returns too.
+        if text.contains('\r') {
+            text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+        }
+        Self { name: name.into(), text }
     }
 
     /// Reads a file or a pipe.
@@ -32,6 +37,10 @@ impl<'a> Source<'a> {
             return Err(Error::Format { file: name, line: None, rule });
         }
         Ok(Self { text: Source::new("", &bytes).text.into_owned().into(), name })
+    }
+
+    pub(crate) fn has_yaml_name(&self) -> bool {
+        self.name.ends_with(".yaml") || self.name.ends_with(".yml")
     }
 
     /// Runs a reader, and names this file in its messages.
@@ -89,6 +98,7 @@ pub(crate) fn quote(text: &str) -> String {
 /// The name that is fewest typing slips from `given`, and their number.
 pub(crate) fn nearest<'n>(given: &str, names: &[&'n str]) -> Option<(usize, &'n str)> {
     let given: String = given.chars().take(60).flat_map(char::to_lowercase).collect();
-    let scored = names.iter().map(|&name| (strsim::osa_distance(&given, name), name));
+    let scored =
+        names.iter().map(|&name| (strsim::osa_distance(&given, &name.to_lowercase()), name));
     scored.min_by_key(|&(slips, _)| slips)
 }

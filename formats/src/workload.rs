@@ -1,14 +1,7 @@
-//! A problem as a list states it, and the list that readers gather.
-
-use std::collections::HashMap;
+//! A problem as a list states it.
 
 use macrotile_runtime::{Batching, Complex64, DType, Matrix, Op, Problem};
 use serde::{Serialize, Serializer};
-
-use crate::{
-    limits,
-    source::{Fault, Parsed},
-};
 
 /// One row of a problem list. It serialises with the list's column names.
 #[derive(Clone, Debug, PartialEq)]
@@ -121,39 +114,4 @@ pub(crate) fn with_layouts(
         }
     }
     problem
-}
-
-/// Workloads in the order of their first appearance.
-#[derive(Default)]
-pub(crate) struct List {
-    pub workloads: Vec<Workload>,
-    places: HashMap<(String, Problem, [u64; 4]), usize>,
-}
-
-impl List {
-    pub fn push(&mut self, workload: Workload, line: u64) -> Parsed<()> {
-        check_count(self.workloads.len() as u64 + 1, line)?;
-        self.workloads.push(workload);
-        Ok(())
-    }
-
-    /// Adds a workload, or adds its count to that of an equal one.
-    pub fn merge(&mut self, workload: Workload, line: u64) -> Parsed<()> {
-        let Workload { alpha, beta, .. } = workload;
-        // Adding zero turns -0 into 0.
-        let scalars = [alpha.re, alpha.im, beta.re, beta.im].map(|part| (part + 0.0).to_bits());
-        let key = (workload.group.clone(), workload.problem, scalars);
-        let place = *self.places.entry(key).or_insert(self.workloads.len());
-        let Some(first) = self.workloads.get_mut(place) else { return self.push(workload, line) };
-        first.count = first.count.saturating_add(workload.count);
-        Ok(())
-    }
-}
-
-pub(crate) fn check_count(problems: u64, line: u64) -> Parsed<()> {
-    if problems > limits::PROBLEMS {
-        let rule = format!("the file lists more than the limit of {} problems", limits::PROBLEMS);
-        return Err(Fault::at(line, rule));
-    }
-    Ok(())
 }

@@ -46,8 +46,16 @@ struct Open {
     depth: u32,
 }
 
-/// Parses a file of one document.
-pub fn parse(text: &str) -> Parsed<Node<'_>> {
+/// Parses a file of one document, and hands its root to `read`.
+pub fn parse<T>(text: &str, read: impl FnOnce(&Node) -> Parsed<T>) -> Parsed<T> {
+    // PyYAML takes `[1]#[2]` for a list and a comment, and Tensile's configs rely on that.
+    match tree(text) {
+        Err(_) if text.contains("]#") => read(&tree(&text.replace("]#", "] #"))?),
+        root => read(&root?),
+    }
+}
+
+fn tree(text: &str) -> Parsed<Node<'_>> {
     let (mut nodes, mut open) = (Vec::<Node>::new(), Vec::<Open>::new());
     let mut anchors = HashMap::<usize, (Node, Extent)>::new();
     let mut values = 0;
@@ -186,6 +194,11 @@ impl<'a> Node<'a> {
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (&str, &Self)> {
         let pairs = self.keys_and_values().chunks_exact(2);
         pairs.map(|pair| (pair[0].as_text().unwrap_or_default(), &pair[1]))
+    }
+
+    /// The items of a key's list. A key that is left out has none.
+    pub fn items(&self, key: &str) -> Parsed<&[Self]> {
+        self.get(key).map_or(Ok(&[][..]), Self::list).map_err(|fault| fault.of(key))
     }
 
     /// The last value of a key, in any letter case. An empty value counts as not given.

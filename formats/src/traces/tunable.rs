@@ -1,0 +1,76 @@
+//! PyTorch's TunableOp lines, in lower case: `gemmtunableop_half_tn,tn_96_80_64_ld_64_64_96`.
+
+use macrotile_runtime::{DType, Problem, Trans};
+
+use crate::{
+    Workload,
+    gather::Gathered,
+    source::{quote, rule_of},
+    workload::with_layouts,
+};
+
+/// A name comes before any other that starts it.
+const TYPES: [(&str, DType); 11] = [
+    ("float8_e4m3fnuz", DType::F8E4M3Fnuz),
+    ("float8_e5m2fnuz", DType::F8E5M2Fnuz),
+    ("float8_e4m3fn", DType::F8E4M3),
+    ("float8_e5m2", DType::F8E5M2),
+    ("float", DType::F32),
+    ("tf32", DType::Tf32),
+    ("double", DType::F64),
+    ("half", DType::F16),
+    ("bfloat16", DType::Bf16),
+    ("c10::complex<float>", DType::C32),
+    ("c10::complex<double>", DType::C64),
+];
+
+pub fn is_call(line: &str) -> bool {
+    ["gemmtunableop_", "gemmandbiastunableop_", "gemmstridedbatchedtunableop_"]
+        .iter()
+        .any(|name| line.contains(name))
+}
+
+pub fn workload(line: &str, found: &mut Gathered) -> Result<Workload, String> {
+    let mut fields = line.split([',', ';', '\t', ' ', '"']).filter(|field| !field.is_empty());
+    let (operation, signature) =
+        (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
+    let malformed = || format!("{} is not like tn_96_80_64_ld_64_64_96", quote(signature));
+    let (kind, types) = operation.split_once("tunableop_").ok_or_else(malformed)?;
+    let [input, output] = read_types(types)?;
+
+    let mut words = signature.split('_').peekable();
+    let trans: Trans = words.next().unwrap_or_default().parse().map_err(rule_of)?;
+    // The numbers after `label`, if it comes next.
+    let mut numbers = |label: &str, count: usize| -> Result<Vec<u64>, String> {
+        let present = label.is_empty() || words.next_if_eq(&label).is_some();
+        let number = |_| words.next().and_then(|word| word.parse().ok()).ok_or_else(malformed);
+        (0..if present { count } else { 0 }).map(number).collect()
+    };
+    let (sizes, batch, lds) = (numbers("", 3)?, numbers("b", 1)?, numbers("ld", 3)?);
+    if kind == "gemmandbias" || signature.contains("_bias_") && !signature.ends_with("_bias_none") {
+        found.ignore("bias");
+    }
+    let problem = Problem::new(input, trans, [sizes[0], sizes[1], sizes[2]]);
+    let problem = Problem { output, ..problem.with_batch(batch.first().copied().unwrap_or(1)) };
+    let lds = [0, 1, 2, 3].map(|matrix| lds.get(matrix).copied());
+    Ok(Workload::new(with_layouts(problem, lds, [None; 4])))
+}
+
+/// One type, or those of A, B and the result; then the transposes.
+fn read_types(mut text: &str) -> Result<[DType; 2], String> {
+    let mut types = Vec::new();
+    while text.contains('_') && types.len() < 4 {
+        let rest = |(name, dtype)| Some((text.strip_prefix(name)?.strip_prefix('_')?, dtype));
+        let known = TYPES.into_iter().find_map(rest);
+        let (rest, dtype) =
+            known.ok_or_else(|| format!("the type in {} is refused", quote(text)))?;
+        types.push(dtype);
+        text = rest;
+    }
+    match types[..] {
+        [input] => Ok([input, input.default_output()]),
+        [a, b, output] if a == b => Ok([a, output]),
+        [a, b, _] => Err(format!("{a} times {b} is refused: inputs do not mix")),
+        _ => Err("the operation names neither one type nor three".into()),
+    }
+}
