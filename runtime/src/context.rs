@@ -76,7 +76,7 @@ impl Context {
         if let Some(plan) = self.plans.read().get(&key) {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(self.first_usable_plan(problem, workspace_limit)?);
+        let plan = Arc::new(self.first_usable_plan(problem, workspace_limit)?.traced()?);
         let mut plans = self.plans.write();
         if plans.len() >= MAX_PLANS {
             plans.clear();

@@ -18,6 +18,7 @@ mod region;
 mod select;
 mod solution;
 mod store;
+mod trace;
 
 pub use arch::{Arch, Isa, Limits};
 pub use backend::{DeviceInfo, RawStream};

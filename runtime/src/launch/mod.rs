@@ -46,6 +46,8 @@ pub struct Plan {
     fit: Fit,
     /// Absent when D is empty.
     functions: Option<Functions>,
+    /// Whether launches go into the trace. Those of tuning and of first-use checks do not.
+    traced: bool,
 }
 
 impl Plan {
@@ -56,7 +58,12 @@ impl Plan {
         fit: Fit,
         functions: Option<Functions>,
     ) -> Self {
-        Self { device, problem, solution, fit, functions }
+        Self { device, problem, solution, fit, functions, traced: false }
+    }
+
+    /// The same plan, with its launches recorded if `MACROTILE_TRACE` is set.
+    pub(crate) fn traced(self) -> Result<Self> {
+        Ok(Self { traced: crate::trace::is_on()?, ..self })
     }
 
     /// The problem.
@@ -129,6 +136,9 @@ impl Plan {
                 (args.tile_m.div_ceil(4) * args.tile_n).div_ceil(Kernel::HELPER_THREADS);
             let tiles_at_once = args.shared_tiles.min(MAX_BLOCKS / blocks_per_tile);
             launch(function, tiles_at_once * blocks_per_tile, bytes_of(&args))?;
+        }
+        if self.traced {
+            crate::trace::record(&self.problem, operands);
         }
         Ok(())
     }
