@@ -138,17 +138,7 @@ impl CatalogFlags {
             catalog.logic.extend(macrotile::user_logic(arch)?);
         }
         for path in &self.solutions {
-            let read = read_solutions(path, arch)?;
-            if let [first, ..] = &read.rejected[..] {
-                let (file, count) = (path.display(), read.rejected.len());
-                tracing::warn!(
-                    "{file}:{}: {} is left out: {} ({count} in all; see `macrotile inspect`)",
-                    first.line,
-                    first.name,
-                    first.reason,
-                );
-            }
-            catalog.recipes.extend(read.recipes);
+            catalog.recipes.extend(read_solutions(path, arch)?.recipes);
         }
         for path in &self.logic {
             catalog.logic.extend(macrotile::logic_at(path, arch)?);

@@ -4,10 +4,12 @@ mod bench;
 mod devices;
 mod flags;
 mod generate;
+mod inspect;
 mod npy;
 mod progress;
 mod run;
 mod sweep;
+mod select;
 mod verify;
 
 use std::{io, process::ExitCode};
@@ -32,6 +34,8 @@ const EXIT_STATUS: &str =
 enum Command {
     /// Write kernels, their code objects and a manifest: a bundle
     Generate(generate::Generate),
+    /// Say which kernel would run a problem, and why; needs no device
+    Select(select::Flags),
     /// Run one problem and check it, or multiply .npy files
     Run(run::Flags),
     /// Check every kernel that accepts each problem against a CPU reference
@@ -40,6 +44,8 @@ enum Command {
     Sweep(sweep::Flags),
     /// Time the selector's pick beside the vendor's library
     Bench(bench::Flags),
+    /// Show what is read from a file of solutions, logic or problems
+    Inspect(inspect::Flags),
     /// List the devices, their limits, the compilers found, and what is missing
     Devices,
 }
@@ -49,10 +55,12 @@ fn main() -> ExitCode {
     progress::log_to_stderr(cli.verbose);
     let outcome = match cli.command {
         Command::Generate(args) => generate::run(args),
+        Command::Select(flags) => select::run(flags),
         Command::Run(flags) => run::run(flags),
         Command::Verify(flags) => verify::run(flags),
         Command::Sweep(flags) => sweep::run(&flags),
         Command::Bench(flags) => bench::run(&flags),
+        Command::Inspect(flags) => inspect::run(flags),
         Command::Devices => devices::run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
