@@ -74,8 +74,7 @@ fn reserve(
     alloc: impl FnOnce(usize) -> Result<Buffer>,
 ) -> Result<u64> {
     let reuse = allocation == Allocation::Reused && bytes <= LARGEST_KEPT_BYTES;
-    let kept =
-        slot.take().filter(|kept| reuse && (bytes..=LARGEST_KEPT_BYTES).contains(&kept.len()));
+    let kept = slot.take().filter(|kept| reuse && kept.len() >= bytes);
     let size = if reuse { bytes.next_power_of_two().max(SMALLEST_BYTES) } else { bytes };
     Ok(slot.insert(kept.map_or_else(|| alloc(size), Ok)?).address())
 }
@@ -363,5 +362,9 @@ impl Drop for Trial<'_> {
     fn drop(&mut self) {
         // Copies may still be reading the staging buffer. A failure shows again at the next use.
         let _ = self.rig.stream.synchronize();
+        let Rig { buffers, workspace, staging, .. } = &mut *self.rig;
+        for slot in buffers.iter_mut().chain([workspace, staging]) {
+            slot.take_if(|buffer| buffer.len() > LARGEST_KEPT_BYTES);
+        }
     }
 }

@@ -10,12 +10,14 @@ use std::{
     thread,
 };
 
-use macrotile_runtime::{Context, Error, Family, Kernel, Problem, Result, Selector, Solution};
+use macrotile_runtime::{
+    Context, Error, Family, Kernel, Matrix, Problem, Result, Selector, Solution,
+};
 use parking_lot::Mutex;
 
 use super::{Allocation, Case, Fault, Rig};
 
-/// Cases that need more host memory than this take turns.
+/// Cases that need more memory than this, on the host or the device, take turns.
 const LARGE_BYTES: f64 = 1e9;
 /// The entries that [`Task::shorten`] keeps.
 const SHORT_BATCH: u64 = 256;
@@ -131,7 +133,9 @@ pub fn run_suite(
     let work = || {
         let mut rig = Rig::new(context.device(), allocation)?;
         while let Some(task) = tasks.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let _turn = (Rig::host_bytes(&task.case)? > LARGE_BYTES).then(|| large.lock());
+            let spans = Matrix::ALL.map(|matrix| task.case.problem.region(matrix, 0).span_bytes());
+            let bytes = Rig::host_bytes(&task.case)?.max(spans.iter().sum::<u64>() as f64);
+            let _turn = (bytes > LARGE_BYTES).then(|| large.lock());
             let failures = run_task(context, &mut rig, task);
             done(&failures);
             summary.lock().add(task, failures);

@@ -1,0 +1,215 @@
+//! `macrotile run` on `.npy` files, which these tests write from the format's description.
+
+use std::fs;
+
+use macrotile::{Complex64, DType};
+use tempfile::TempDir;
+
+use crate::{expect, macrotile};
+
+/// A directory of arrays.
+struct Files(TempDir);
+
+/// Small integers, by place in C order. Each file name gives different ones.
+fn element(name: &str, index: usize, complex: bool) -> Complex64 {
+    let value = |salt: usize| {
+        ((index * index + index * salt + usize::from(name.as_bytes()[0])) % 7) as f64 - 3.0
+    };
+    Complex64::new(value(2), if complex { value(5) } else { 0.0 })
+}
+
+fn dtype_of(descr: &str) -> DType {
+    let types = [
+        ("f2", "f16"),
+        ("f4", "f32"),
+        ("f8", "f64"),
+        ("c8", "c32"),
+        ("c16", "c64"),
+        ("i1", "i8"),
+        ("i4", "i32"),
+    ];
+    types.iter().find(|pair| pair.0 == &descr[1..]).unwrap().1.parse().unwrap()
+}
+
+impl Files {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn save_raw(
+        &self,
+        name: &str,
+        version: u8,
+        descr: &str,
+        fortran: bool,
+        shape: &[usize],
+        data: &[u8],
+    ) {
+        let shape: String = shape.iter().map(|size| format!("{size}, ")).collect();
+        let order = if fortran { "True" } else { "False" };
+        let header =
+            format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}   \n");
+        let length = &(header.len() as u32).to_le_bytes()[..if version == 1 { 2 } else { 4 }];
+        let file = [b"\x93NUMPY", &[version, 0][..], length, header.as_bytes(), data].concat();
+        fs::write(self.0.path().join(name), file).unwrap();
+    }
+
+    fn save(&self, name: &str, descr: &str, fortran: bool, shape: &[usize]) {
+        let dtype = dtype_of(descr);
+        let mut data = vec![0; shape.iter().product::<usize>() * dtype.bytes()];
+        for (stored, bytes) in data.chunks_mut(dtype.bytes()).enumerate() {
+            let turn = |(index, rest): (usize, usize), size: &usize| {
+                (index * size + rest % size, rest / size)
+            };
+            let index = if fortran { shape.iter().fold((0, stored), turn).0 } else { stored };
+            dtype.encode(element(name, index, dtype.is_complex()), bytes);
+            if descr.starts_with('>') {
+                bytes.chunks_mut(dtype.real().bytes()).for_each(<[u8]>::reverse);
+            }
+        }
+        self.save_raw(name, 1 + shape.len() as u8 % 3, descr, fortran, shape, &data);
+    }
+
+    #[track_caller]
+    fn run(&self, more: &str, status: i32, words: &str) {
+        let mut command = macrotile(&format!("run --a a.npy --b b.npy --out d.npy {more}"));
+        expect(command.current_dir(&self.0), status, words);
+    }
+
+    /// The result's elements, after checking its header.
+    #[track_caller]
+    fn result(&self, descr: &str, shape: &[u64]) -> Vec<Complex64> {
+        let file = fs::read(self.0.path().join("d.npy")).unwrap();
+        let mut data = &file[..];
+        let header = npyz::NpyHeader::from_reader(&mut data).unwrap();
+        assert_eq!((header.dtype().descr(), header.shape()), (format!("'{descr}'"), shape));
+        assert_eq!(header.order(), npyz::Order::C);
+        let dtype = dtype_of(descr);
+        data.chunks(dtype.bytes()).map(|bytes| dtype.decode(bytes)).collect()
+    }
+}
+
+/// A @ B in C order, where each factor has `batches` matrices of its own or one for all.
+fn product(batches: [usize; 2], [m, n, k]: [usize; 3], complex: bool) -> Vec<Complex64> {
+    let sum = |index: usize| {
+        let ([a, b], i, j) =
+            (batches.map(|count| index / (m * n) % count), index / n % m, index % n);
+        let term = |l| {
+            element("a", (a * m + i) * k + l, complex) * element("b", (b * k + l) * n + j, complex)
+        };
+        (0..k).map(term).sum()
+    };
+    (0..batches[0].max(batches[1]) * m * n).map(sum).collect()
+}
+
+#[test]
+fn every_dtype_order_and_byte_order_gives_numpys_product() {
+    let files = Files::new();
+    for (a, b, d) in [
+        (("<f4", false), ("<f4", false), "<f4"),
+        (("<f4", true), (">f4", false), "<f4"),
+        ((">f2", false), ("<f2", true), "<f2"),
+        (("<f8", true), ("<f8", true), "<f8"),
+        ((">c8", true), ("<c8", false), "<c8"),
+        (("<c16", false), (">c16", false), "<c16"),
+        (("|i1", false), ("|i1", true), "<i4"),
+    ] {
+        files.save("a.npy", a.0, a.1, &[5, 7]);
+        files.save("b.npy", b.0, b.1, &[7, 3]);
+        files.run("", 0, "Wrote");
+        assert_eq!(
+            files.result(d, &[5, 3]),
+            product([1, 1], [5, 3, 7], d.contains('c')),
+            "{a:?} {b:?}"
+        );
+    }
+}
+
+#[test]
+fn batches_and_c_broadcast() {
+    let files = Files::new();
+    let shapes: [[&[usize]; 3]; 4] = [
+        [&[2, 5, 7], &[2, 7, 3], &[2, 5, 3]],
+        [&[2, 5, 7], &[7, 3], &[5, 3]],
+        [&[1, 5, 7], &[2, 7, 3], &[3]],
+        [&[5, 7], &[2, 7, 3], &[]],
+    ];
+    for ([a, b, c], fortran) in
+        shapes.into_iter().flat_map(|shapes| [(shapes, false), (shapes, true)])
+    {
+        for (name, shape) in [("a.npy", a), ("b.npy", b), ("c.npy", c)] {
+            files.save(name, "<f4", fortran, shape);
+        }
+        files.run("--c c.npy --alpha 2 --beta -3", 0, "Wrote");
+        let batches = [a, b].map(|shape| if shape.len() == 3 { shape[0] } else { 1 });
+        let finish = |(index, sum): (usize, Complex64)| {
+            2.0 * sum - 3.0 * element("c", index % c.iter().product::<usize>(), false)
+        };
+        let expected: Vec<_> =
+            product(batches, [5, 3, 7], false).into_iter().enumerate().map(finish).collect();
+        assert_eq!(files.result("<f4", &[2, 5, 3]), expected, "{a:?} {b:?} {c:?}");
+    }
+}
+
+#[test]
+fn empty_arrays_multiply() {
+    let files = Files::new();
+    for [m, n, k] in [[2, 3, 0], [0, 3, 4]] {
+        files.save("a.npy", "<f4", false, &[m, k]);
+        files.save("b.npy", "<f4", false, &[k, n]);
+        files.run("", 0, "Wrote");
+        assert_eq!(files.result("<f4", &[m as u64, 3]), vec![Complex64::ZERO; m * n]);
+    }
+}
+
+#[test]
+fn a_type_flag_rounds_the_files_to_nearest() {
+    let files = Files::new();
+    // Halfway between two bf16 values, and the next f32 after it.
+    let tie = 1.0 + 1.0 / 256.0f32;
+    files.save_raw(
+        "a.npy",
+        1,
+        "<f4",
+        false,
+        &[2, 1],
+        [tie, tie.next_up()].map(f32::to_le_bytes).as_flattened(),
+    );
+    files.save_raw("b.npy", 1, "<i8", false, &[1, 1], &(-3i64).to_le_bytes());
+    files.run("", 2, "A is float32 and B is int64");
+    files.run("--type bf16", 0, "Wrote");
+    assert_eq!(files.result("<f4", &[2, 1]), [-3.0, -3.0 - 3.0 / 128.0].map(Complex64::from));
+    files.run("--type i8", 2, "which i8 cannot");
+}
+
+#[test]
+fn bad_files_are_named_and_the_old_result_is_kept() {
+    let files = Files::new();
+    let path = |name| files.0.path().join(name);
+    fs::write(path("d.npy"), "kept").unwrap();
+    files.save("a.npy", "<f4", false, &[5, 7]);
+    files.run("", 2, "b.npy");
+    for (descr, shape, bytes, words) in [
+        ("<f4", &[6, 3][..], 72, "[5, 7] and [6, 3] cannot be multiplied"),
+        ("<f4", &[7], 28, "2-D or 3-D"),
+        ("<f4", &[7, 3], 83, "b.npy: it is cut short"),
+        ("<f4", &[1 << 40, 1 << 40], 4, "b.npy: it is cut short"),
+        ("<f8", &[7, 3], 168, "A is float32 and B is float64"),
+        ("<U3", &[7, 3], 252, "not a usable number"),
+        ("|O", &[7, 3], 9, "not a usable number"),
+    ] {
+        files.save_raw("b.npy", 1, descr, false, shape, &vec![0; bytes]);
+        files.run("", 2, words);
+    }
+    for (contents, words) in
+        [("", "not a whole .npy"), ("1,2\n3,4\n", "not a whole .npy"), ("PK\x03\x04", ".npz")]
+    {
+        fs::write(path("b.npy"), contents).unwrap();
+        files.run("", 2, words);
+    }
+    files.save("b.npy", "<f4", false, &[7, 3]);
+    files.save("c.npy", "<f4", false, &[3, 5]);
+    files.run("--beta 1", 2, "without --c");
+    files.run("--beta 1 --c c.npy", 2, "does not broadcast");
+    assert_eq!(fs::read(path("d.npy")).unwrap(), b"kept");
+}

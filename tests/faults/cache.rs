@@ -1,0 +1,80 @@
+//! The disk cache of compiled kernels.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use macrotile::{Catalog, Context, Kernel, KernelSource, Store, Target, generator::Jit};
+use macrotile_sweep::check::Case;
+
+use crate::support::*;
+
+/// The code files in a cache.
+fn entries(cache: &Path) -> Vec<PathBuf> {
+    let files = fs::read_dir(cache).unwrap().map(|entry| entry.unwrap().path());
+    let is_code = |file: &PathBuf| {
+        file.extension().is_some_and(|end| end == "so" || end == "cubin" || end == "hsaco")
+    };
+    files.filter(is_code).collect()
+}
+
+#[test]
+fn the_key_covers_source_target_and_compiler() {
+    let target = |name: &str| name.parse::<Target>().unwrap();
+    if is_child() {
+        return drop(
+            Jit::new(Store::cache()).code(&Kernel::Repack, target("emulator:gfx942")).unwrap(),
+        );
+    }
+    let (cache, tools) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let count = || entries(cache.path()).len();
+    let jit = Jit::new(Some(Store::new(cache.path())));
+    for (name, expected) in [("emulator:gfx942", 1), ("emulator:gfx942", 1), ("emulator:gfx950", 2)]
+    {
+        jit.code(&Kernel::Repack, target(name)).unwrap();
+        assert_eq!(count(), expected);
+    }
+
+    // A kernel keeps its name when its source changes, as it would in a new release.
+    let solution = macrotile::Solution::edge_kernels(macrotile::Arch::GFX942, family("f32 NN"))
+        .last()
+        .unwrap();
+    let mut changed = solution.clone();
+    changed.footprint.lds_bytes += 16;
+    for solution in [solution, changed] {
+        jit.code(&Kernel::Gemm(Arc::new(solution)), target("emulator:gfx942")).unwrap();
+    }
+    assert_eq!(count(), 4);
+
+    let newer = tools.path().join("c++");
+    fs::write(&newer, "#!/bin/sh\n[ \"$1\" = --version ] && exec echo c++ 99\nexec c++ \"$@\"\n")
+        .unwrap();
+    fs::set_permissions(&newer, fs::Permissions::from_mode(0o755)).unwrap();
+    expect_pass(
+        child().env("MACROTILE_CACHE", cache.path()).env("MACROTILE_CXX", &newer).spawn().unwrap(),
+    );
+    assert_eq!(count(), 5);
+}
+
+#[test]
+fn eight_cold_processes_share_a_cache_with_a_truncated_entry() {
+    if is_child() {
+        let context = Context::new(open_device(), Catalog::default(), JIT.clone(), Store::cache());
+        check_selected(&context, &Case::tight(family("f32 NN"), [33, 17, 9]), 0).unwrap();
+        return;
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let start = || child().env("MACROTILE_CACHE", cache.path()).spawn().unwrap();
+    expect_pass(start());
+    let [entry] = &entries(cache.path())[..] else { panic!("one kernel should be cached") };
+    let whole = fs::read(entry).unwrap();
+    fs::write(entry, &whole[..whole.len() / 2]).unwrap();
+
+    [(); 8].map(|()| start()).into_iter().for_each(expect_pass);
+    let name = entry.file_name().unwrap().to_str().unwrap();
+    assert_eq!(Store::new(cache.path()).get(name).unwrap().bytes.len(), whole.len());
+    assert_eq!(entries(cache.path()).len(), 1);
+}

@@ -1,0 +1,202 @@
+//! The checker's own tests: each planted fault must be found. Broken kernels run on the emulator
+//! only, since they could hang or fault a GPU.
+
+use std::sync::Arc;
+
+use macrotile::{
+    Arch, Context, DType, Error, Kernel, Matrix, Operands, Parameters, Problem, Result, Stream,
+    Workspace, backend::Command,
+};
+use macrotile_sweep::check::{
+    Allocation, Case, Data, Fault, Rig, edge_tasks, run_suite, solutions_of,
+};
+
+use crate::support::*;
+
+/// Replaces the `index`th `text` in a guarded kernel, and returns what `verify`'s cases find.
+fn faults_after(
+    stages: u32,
+    text: &'static str,
+    index: usize,
+    replacement: &'static str,
+) -> Vec<Fault> {
+    let source = Edited(move |kernel: &Kernel, mut source: String| {
+        matches!(kernel, Kernel::Gemm(_)).then(|| {
+            let (at, _) =
+                source.match_indices(text).nth(index).expect("the edit no longer applies");
+            source.replace_range(at..at + text.len(), replacement);
+            source
+        })
+    });
+    let family = family("f16 NT");
+    let parameters =
+        Parameters { stages: Some(stages), guarded: Some(true), ..Parameters::tile([64, 96, 32]) };
+    let context = Context::new(
+        emulator(Arch::GFX942),
+        catalog_of(family, &[parameters]),
+        Arc::new(source),
+        None,
+    );
+    let tasks = edge_tasks(&context, &solutions_of(context.selector(), [family])[..1]);
+    let summary = run_suite(&context, &tasks, Allocation::Exact, 1, &|_| {}).unwrap();
+    assert!(summary.stopped.is_none() && summary.cases == tasks.len() as u64);
+    summary.failures.into_iter().map(|failure| failure.fault).collect()
+}
+
+fn is_wrong_answer(fault: &Fault) -> bool {
+    matches!(fault, Fault::Wrong { .. } | Fault::Drift)
+}
+
+#[test]
+fn an_edit_that_changes_nothing_passes() {
+    for stages in [1, 2] {
+        assert!(faults_after(stages, "block_barrier();", 0, "block_barrier() ;").is_empty());
+    }
+}
+
+/// The block's barriers after the first tile, before a single stage is refilled and after each
+/// refill; then a wave's barriers before and after it reads its sums back.
+#[test]
+fn a_dropped_barrier_is_found() {
+    let (block, wave) = ("block_barrier();", "wave_barrier();");
+    for (stages, barrier, index) in
+        [(2, block, 0), (1, block, 1), (2, block, 2), (2, wave, 0), (2, wave, 1)]
+    {
+        assert!(
+            faults_after(stages, barrier, index, ";").iter().any(is_wrong_answer),
+            "{barrier} {index}"
+        );
+    }
+}
+
+/// The clamp on rows, the zeros past k, and the mask on stores.
+#[test]
+fn a_dropped_guard_is_found() {
+    for index in 0..3 {
+        let faults = faults_after(2, "Config::guarded", index, "false");
+        let out_of_bounds = |fault: &Fault| fault.to_string().contains("out of bounds");
+        assert!(faults.iter().any(out_of_bounds), "guard {index}: {faults:?}");
+    }
+}
+
+#[test]
+fn a_swapped_lane_map_is_found() {
+    for other in ["lane_map = LaneMap::MfmaF64; //", "lane_map = LaneMap::MmaSync; //"] {
+        assert!(
+            faults_after(2, "lane_map = LaneMap::", 0, other).iter().any(is_wrong_answer),
+            "{other}"
+        );
+    }
+}
+
+/// A call, as a fault may change it.
+struct Call<'a> {
+    problem: Problem,
+    operands: Operands,
+    workspace: Workspace,
+    stream: &'a Stream,
+    run: u32,
+}
+
+impl Call<'_> {
+    fn gemm(&self) -> Result<()> {
+        // SAFETY: the faults below keep within the trial's operands.
+        unsafe { CONTEXT.gemm(&self.problem, &self.operands, Workspace::NONE, self.stream.raw()) }
+    }
+
+    /// Runs the GEMM and then spoils one byte.
+    fn gemm_and_write(&self, address: u64) -> Result<()> {
+        self.gemm()?;
+        // SAFETY: the faults below name a byte of an operand or of its guard.
+        unsafe { self.stream.enqueue(Command::Fill { address, bytes: 1, value: 0x11 }) }
+    }
+}
+
+/// What the checker says of an f32 case that `call` runs.
+fn verdict(
+    case: impl Fn(Case) -> Case,
+    call: impl Fn(&mut Call) -> Result<()>,
+) -> Result<f64, Fault> {
+    let case = case(Case::tight(family("f32 NN"), [9, 7, 20]).padded(4));
+    let (mut rig, mut run) = (Rig::new(CONTEXT.device(), Allocation::Reused)?, 0);
+    rig.load(&case)?.check(256, |&operands, workspace, stream| {
+        run += 1;
+        call(&mut Call { problem: case.problem, operands, workspace, stream, run })
+    })
+}
+
+#[test]
+fn wrong_values_are_found() {
+    let wrong = |case: fn(Case) -> Case, change: fn(&mut Call)| {
+        verdict(case, |call| call.gemm()).unwrap();
+        let outcome = verdict(case, |call| {
+            change(call);
+            call.gemm()
+        });
+        assert!(matches!(outcome, Err(Fault::Wrong { .. })), "{outcome:?}");
+    };
+    wrong(|case| case, |call| call.problem.m -= 1);
+    wrong(|case| case, |call| call.problem.k -= 1);
+    // C is read although beta is 0, which gives NaN.
+    wrong(|case| case, |call| call.operands.beta = 1e-30.into());
+    wrong(|case| case.with_scalars(2.0, 3.0), |call| call.operands.beta = 1.0.into());
+    wrong(|case| case.with_data(Data::Reals), |call| call.operands.alpha = 1.00001.into());
+    // A NaN is hidden.
+    wrong(
+        |case| {
+            case.with_data(Data::given(
+                |matrix, _| if matrix == Matrix::A { f64::NAN } else { 0.0 },
+            ))
+        },
+        |call| call.operands.alpha = 0.0.into(),
+    );
+}
+
+#[test]
+fn lost_precision_passes_on_integers_and_is_found_on_real_values() {
+    // Where tf32 has no instruction of its own, it is f32.
+    let context = context_on(emulator(Arch::GFX942));
+    let as_tf32 = |data| {
+        let case = Case::tight(family("f32 TN"), [9, 7, 20]).with_data(data);
+        let problem = Problem { input: DType::Tf32, ..case.problem };
+        rig(context.device()).load(&case)?.check(0, |operands, workspace, stream| {
+            // SAFETY: tf32 is stored as f32.
+            unsafe { context.gemm(&problem, operands, workspace, stream.raw()) }
+        })
+    };
+    assert!(matches!(
+        [as_tf32(Data::Integers), as_tf32(Data::Reals)],
+        [Ok(0.0), Err(Fault::Wrong { .. })]
+    ));
+}
+
+#[test]
+fn stray_writes_are_found() {
+    let writing =
+        |address: fn(&Call) -> u64| verdict(|case| case, |call| call.gemm_and_write(address(call)));
+    assert!(matches!(writing(|call| call.operands.d - 1), Err(Fault::Stray(-1))));
+    assert!(matches!(writing(|call| call.operands.d + 9 * 4), Err(Fault::Stray(36))));
+    assert!(matches!(writing(|call| call.operands.d + (6 * 12 + 9) * 4), Err(Fault::Stray(324))));
+    assert!(matches!(
+        writing(|call| call.operands.b + 5),
+        Err(Fault::Changed { name: "b", offset: 5 })
+    ));
+    assert!(matches!(
+        writing(|call| call.workspace.address + call.workspace.bytes),
+        Err(Fault::Workspace)
+    ));
+}
+
+#[test]
+fn drift_and_errors_are_found() {
+    let drifting = verdict(
+        |case| case.with_data(Data::Reals),
+        |call| {
+            call.operands.alpha += f64::from(call.run - 1) * f64::from(f32::EPSILON);
+            call.gemm()
+        },
+    );
+    assert!(matches!(drifting, Err(Fault::Drift)), "{drifting:?}");
+    let failing = verdict(|case| case, |_| Err(Error::Device("lost".into())));
+    assert!(matches!(failing, Err(Fault::Failed(Error::Device(_)))));
+}

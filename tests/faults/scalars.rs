@@ -1,0 +1,81 @@
+//! Alpha, beta, the epilogue and conjugation.
+
+use macrotile::{Activation, Batching, Complex64, DType, Family, Matrix, Op, Trans};
+use macrotile_sweep::check::{Axis, Case, Data};
+
+use crate::support::*;
+
+/// D, which is also C, starts as NaN; a C that is apart from D is null.
+#[test]
+fn beta_of_zero_never_reads_c() {
+    check(around_tiles(&FAMILIES, |family, [m, n, k]| {
+        let case = |sizes, beta, in_place| Case {
+            in_place,
+            ..Case::tight(family, sizes).with_scalars(1.0, beta)
+        };
+        [
+            case([m + 1, n + 1, 1], 0.0, true),
+            case([m, n, 3 * k], -0.0, true),
+            case([5, 3, 3 * k], -0.0, false),
+        ]
+    }));
+}
+
+/// A, B and their pointer arrays are null.
+#[test]
+fn alpha_of_zero_never_reads_the_factors() {
+    check(FAMILIES.iter().flat_map(|&family| {
+        let case = |sizes| Case::tight(family, sizes).with_scalars(0.0, 2.0);
+        [case([1, 1, 1]), case([256, 192, 256]), case([3, 2, 99]).with_batch(2, Batching::Pointers)]
+    }));
+}
+
+#[test]
+fn every_store_path_applies_both_scalars() {
+    check(around_tiles(&FAMILIES, |family, [m, n, k]| {
+        let case = |sizes| Case::tight(family, sizes).with_scalars(2.0, 3.0);
+        [case([2 * m + 1, 2 * n + 1, 1]), case([m, n, k]), case([m, n, k]).misaligned(Matrix::D)]
+    }));
+}
+
+#[test]
+fn a_nan_that_is_used_shows_in_the_result() {
+    let nan_times_zero = Data::given(|matrix, _| if matrix == Matrix::A { f64::NAN } else { 0.0 });
+    let floats = families_where(|input| input != DType::I8);
+    check(floats.into_iter().flat_map(|family| {
+        let case = Case::tight(family, [1, 1, 1]).with_data(nan_times_zero.clone());
+        [case.clone(), case.fused(Axis::Rows, Activation::Relu)]
+    }));
+}
+
+#[test]
+fn every_epilogue_is_fused_on_every_path() {
+    let activations = [Activation::None, Activation::Relu, Activation::Gelu, Activation::Silu];
+    check(FAMILIES.iter().flat_map(|&family| {
+        let sizes = [[67, 51, 70], [256, 192, 128], [80, 56, 16], [3, 130, 300]];
+        activations.into_iter().zip(sizes).flat_map(move |(activation, sizes)| {
+            let case = Case::tight(family, sizes).with_scalars(0.3, -0.7).with_data(Data::Reals);
+            [Axis::Rows, Axis::Columns].map(|axis| case.clone().fused(axis, activation))
+        })
+    }));
+}
+
+#[test]
+fn every_path_conjugates() {
+    let (i, ops) = (Complex64::I, [Op::N, Op::T, Op::C]);
+    let pairs = ops.map(|a| ops.map(|b| (DType::C32, Trans(a, b)))).into_iter().flatten();
+    let doubles =
+        [(Op::C, Op::T), (Op::T, Op::C), (Op::C, Op::C)].map(|(a, b)| (DType::C64, Trans(a, b)));
+    check(pairs.chain(doubles).flat_map(|(input, trans)| {
+        let case = |sizes| {
+            let case =
+                Case::tight(Family::new(input, trans), sizes).with_scalars(2.0 * i, -3.0 * i);
+            case.with_problem(|problem| problem.trans = trans)
+        };
+        [
+            case([1, 1, 1]).with_data(Data::given(move |_, _| i)),
+            case([128, 192, 64]),
+            case([67, 5, 71]),
+        ]
+    }));
+}
