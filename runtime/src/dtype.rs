@@ -149,6 +149,9 @@ impl DType {
     pub fn encode(self, value: Complex64, bytes: &mut [u8]) {
         let bytes = &mut bytes[..self.bytes()];
         let real = value.re;
+        // `half` ignores the low 32 bits, and would take a value just past a tie for the tie.
+        let bits = real.to_bits();
+        let sticky = f64::from_bits((bits >> 32 | u64::from(bits as u32 != 0)) << 32);
         match self {
             Self::C32 | Self::C64 => {
                 let (re, im) = bytes.split_at_mut(self.bytes() / 2);
@@ -157,8 +160,8 @@ impl DType {
             }
             Self::F64 => bytes.copy_from_slice(&real.to_ne_bytes()),
             Self::F32 | Self::Tf32 => bytes.copy_from_slice(&(real as f32).to_ne_bytes()),
-            Self::F16 => bytes.copy_from_slice(&f16::from_f64(real).to_ne_bytes()),
-            Self::Bf16 => bytes.copy_from_slice(&bf16::from_f64(real).to_ne_bytes()),
+            Self::F16 => bytes.copy_from_slice(&f16::from_f64(sticky).to_ne_bytes()),
+            Self::Bf16 => bytes.copy_from_slice(&bf16::from_f64(sticky).to_ne_bytes()),
             Self::I32 => bytes.copy_from_slice(&(real.round_ties_even() as i32).to_ne_bytes()),
             Self::I8 => bytes[0] = real.round_ties_even() as i8 as u8,
             _ => bytes[0] = self.encode_fp8(real),
@@ -236,6 +239,18 @@ mod tests {
         assert_eq!([value(F8E5M2, 0x7b), value(F8E5M2Fnuz, 0x7f)], [57344.0, 57344.0]);
         assert_eq!([value(F8E4M3, 0x01), value(F8E5M2, 0xfc)], [1.0 / 512.0, f64::NEG_INFINITY]);
         assert!(value(F8E4M3, 0xff).is_nan() && value(F8E5M2Fnuz, 0x80).is_nan());
+    }
+
+    #[test]
+    fn a_value_just_past_a_tie_rounds_away_from_it() {
+        for (dtype, step) in [(F16, 1.0 / 1024.0), (Bf16, 1.0 / 128.0)] {
+            let tie: f64 = 1.0 + step / 2.0;
+            for (value, nearest) in [(tie, 1.0), (tie.next_up(), 1.0 + step)] {
+                let mut bytes = [0; 2];
+                dtype.encode(value.into(), &mut bytes);
+                assert_eq!(dtype.decode(&bytes).re, nearest, "{dtype} {value}");
+            }
+        }
     }
 
     #[test]
