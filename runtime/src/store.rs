@@ -28,14 +28,19 @@ pub fn digest(bytes: &[u8]) -> String {
 
 /// Writes a file so that readers see either all of it or none, creating its directory.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    // Renaming would replace a device or a link, where the user means what it leads to.
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return fs::write(path, bytes).map_err(Error::io(path));
+    }
+    let target = path.canonicalize().unwrap_or_else(|_| path.into());
     let directory =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || {
         fs::create_dir_all(directory)?;
         let create = |path: &Path| fs::File::create_new(path);
         let mut file = tempfile::Builder::new().make_in(directory, create)?;
         file.write_all(bytes)?;
-        file.persist(path)?;
+        file.persist(&target)?;
         Ok(())
     };
     write().map_err(Error::io(path))

@@ -163,6 +163,18 @@ fn empty_arrays_multiply() {
 }
 
 #[test]
+fn a_result_goes_where_a_link_leads() {
+    let files = Files::new();
+    let (link, target) = (files.0.path().join("d.npy"), files.0.path().join("target"));
+    fs::write(&target, "old").unwrap();
+    std::os::unix::fs::symlink(&target, &link).unwrap();
+    files.save("a.npy", "<f4", false, &[5, 7]);
+    files.save("b.npy", "<f4", false, &[7, 3]);
+    files.run("", 0, "Wrote");
+    assert!(link.is_symlink() && fs::read(target).unwrap().starts_with(b"\x93NUMPY"));
+}
+
+#[test]
 fn a_type_flag_rounds_the_files_to_nearest() {
     let files = Files::new();
     // Halfway between two bf16 values, and the next f32 after it.
