@@ -178,6 +178,13 @@ impl Context {
             reduce: reduce.as_ref().map(function),
         };
         if check {
+            // A split trial leaves D to the reduction, and a stream-K launch also finishes tiles
+            // by itself.
+            if reduce.is_some() {
+                let kernels: Vec<_> = repack.iter().chain([&gemm]).collect();
+                let unsplit = Functions { reduce: None, ..functions.clone() };
+                self.probation.admit(&self.device, solution, &kernels, &unsplit)?;
+            }
             let kernels: Vec<_> = [&repack, &reduce].into_iter().flatten().chain([&gemm]).collect();
             self.probation.admit(&self.device, solution, &kernels, &functions)?;
         }
