@@ -7,7 +7,7 @@ use std::{
 };
 
 use macrotile::{Context, Kernel, Plan, Split};
-use macrotile_sweep::check::{Allocation, Case, Data, Rig, Task};
+use macrotile_sweep::check::{Allocation, Case, Data, Rig};
 
 use crate::support::*;
 
@@ -23,7 +23,7 @@ fn the_same_inputs_give_the_same_bits() {
 fn two_streams_share_a_split_plan_and_nothing_else() {
     const CHECKS: usize = 500;
     let case = Case::tight(family("f16 TN"), [16, 8, if is_emulated() { 96 } else { 2048 }]);
-    let split = Task::everywhere(CONTEXT.selector(), case.clone()).solutions.into_iter();
+    let split = accepting(&case).into_iter();
     let split = split.filter(|solution| solution.split != Split::None);
     let plans: Arc<[Plan]> =
         split.map(|solution| CONTEXT.plan_with(&solution, &case.problem).unwrap()).collect();
@@ -85,7 +85,7 @@ fn a_first_call_can_be_captured_and_replayed_on_new_data() {
         let context = context_on(open_device());
         let case = Case::tight(family("f16 NN"), [65, 33, 700]).with_scalars(2.0, 3.0);
         let mut rig = Rig::new(context.device(), Allocation::Reused).unwrap();
-        let solutions = Task::everywhere(context.selector(), case.clone()).solutions;
+        let solutions = accepting(&case);
         for solution in [None].into_iter().chain(solutions.iter().map(Some)) {
             // A graph does not keep its kernels loaded; the context does.
             let mut captured = None;

@@ -51,7 +51,7 @@ fn offsets_are_64_bit() {
                 wide([5; 3], 1),
                 wide(long, 0),
                 strided([5; 3], 1),
-                strided([128, 192, 64], 0),
+                strided(whole_tiles(), 0),
             ]
         })
     }));
@@ -71,7 +71,7 @@ fn the_gap_after_each_column_of_d_is_the_callers() {
 fn element_alignment_is_enough() {
     let families = [family("f16 NN"), family("f16 TT"), family("i8 NT i8"), family("c64 TT")];
     let shapes =
-        families.into_iter().flat_map(|family| [(family, [2, 4, 3]), (family, [128, 192, 64])]);
+        families.into_iter().flat_map(|family| [(family, [2, 4, 3]), (family, whole_tiles())]);
     check(shapes.flat_map(|(family, sizes)| {
         let case = Case::tight(family, sizes).with_scalars(2.0, 3.0).padded(16);
         // The bias moves with C.
@@ -91,7 +91,7 @@ fn element_alignment_is_enough() {
 fn inputs_may_repeat_across_a_batch() {
     let inputs = [Matrix::A, Matrix::B, Matrix::C];
     check(inputs.into_iter().flat_map(|matrix| {
-        [[2, 2, 2], [128, 192, 64]].map(|sizes| {
+        [[2, 2, 2], whole_tiles()].map(|sizes| {
             let case = Case::tight(family("f16 NN"), sizes).with_scalars(1.0, 2.0);
             case.with_batch(2, Batching::Strided)
                 .with_problem(|problem| problem.layout_mut(matrix).stride = 0)
@@ -101,7 +101,7 @@ fn inputs_may_repeat_across_a_batch() {
 
 #[test]
 fn columns_of_batched_inputs_may_overlap() {
-    let shapes = [([6, 5, 7], 1), ([128, 192, 64], 16)];
+    let shapes = [([6, 5, 7], 1), (whole_tiles(), 16)];
     check(families_where(|input| input.bytes() == 2).into_iter().flat_map(|family| {
         [Batching::Strided, Batching::Pointers].into_iter().flat_map(move |batching| {
             shapes.map(|(sizes, ld)| {
@@ -126,7 +126,7 @@ fn pointer_arrays_find_every_entry() {
 
 #[test]
 fn c_may_be_d_or_have_a_layout_of_its_own() {
-    check([[2, 2, 2], [256, 192, 64]].into_iter().flat_map(|sizes| {
+    check([[2, 2, 2], whole_tiles()].into_iter().flat_map(|sizes| {
         let in_place = Case::tight(family("f16 NN"), sizes).with_scalars(1.0, 2.0);
         let apart = in_place
             .clone()

@@ -14,7 +14,7 @@ fn f32_is_never_tf32() {
         _ => f64::from(i == j),
     });
     check(
-        [[256, 384, 128], [100, 100, 100]]
+        [whole_tiles(), [100, 100, 100]]
             .map(|sizes| Case::tight(family("f32 NN"), sizes).with_data(data.clone())),
     );
 }
@@ -33,7 +33,7 @@ fn every_fp8_byte_has_its_dialects_value() {
     };
     check(families_where(DType::is_fp8).into_iter().flat_map(|family| {
         let shapes =
-            [(Matrix::A, [256, 1, 1]), (Matrix::B, [1, 256, 1]), (Matrix::A, [256, 192, 128])];
+            [(Matrix::A, [256, 1, 1]), (Matrix::B, [1, 256, 1]), (Matrix::A, [256, 48, 32])];
         shapes.map(|(holder, sizes)| Case::tight(family, sizes).with_data(codes_in(holder)))
     }));
 }

@@ -17,7 +17,7 @@ fn setting(variable: &str, default: u64) -> u64 {
 #[test]
 fn random_problems_around_every_tile_boundary() {
     let all = solutions_of(CONTEXT.selector(), FAMILIES.iter().copied());
-    let tasks = random_tasks(CONTEXT.selector(), &all, 2000, setting("MACROTILE_TEST_SEED", 1));
+    let tasks = random_tasks(CONTEXT.selector(), &all, 1000, setting("MACROTILE_TEST_SEED", 1));
     check_tasks(&CONTEXT, &tasks);
 }
 

@@ -8,17 +8,20 @@ use crate::support::*;
 /// D, which is also C, starts as NaN; a C that is apart from D is null.
 #[test]
 fn beta_of_zero_never_reads_c() {
-    check(around_tiles(&FAMILIES, |family, [m, n, k]| {
-        let case = |sizes, beta, in_place| Case {
-            in_place,
-            ..Case::tight(family, sizes).with_scalars(1.0, beta)
-        };
-        [
-            case([m + 1, n + 1, 1], 0.0, true),
-            case([m, n, 3 * k], -0.0, true),
-            case([5, 3, 3 * k], -0.0, false),
-        ]
-    }));
+    check_tasks(
+        &CONTEXT,
+        &around_tiles(&FAMILIES, |family, [m, n, k]| {
+            let case = |sizes, beta, in_place| Case {
+                in_place,
+                ..Case::tight(family, sizes).with_scalars(1.0, beta)
+            };
+            [
+                case([m + 1, n + 1, 1], 0.0, true),
+                case([m, n, 3 * k], -0.0, true),
+                case([5, 3, 3 * k], -0.0, false),
+            ]
+        }),
+    );
 }
 
 /// A, B and their pointer arrays are null.
@@ -26,16 +29,23 @@ fn beta_of_zero_never_reads_c() {
 fn alpha_of_zero_never_reads_the_factors() {
     check(FAMILIES.iter().flat_map(|&family| {
         let case = |sizes| Case::tight(family, sizes).with_scalars(0.0, 2.0);
-        [case([1, 1, 1]), case([256, 192, 256]), case([3, 2, 99]).with_batch(2, Batching::Pointers)]
+        [case([1, 1, 1]), case(whole_tiles()), case([3, 2, 99]).with_batch(2, Batching::Pointers)]
     }));
 }
 
 #[test]
 fn every_store_path_applies_both_scalars() {
-    check(around_tiles(&FAMILIES, |family, [m, n, k]| {
-        let case = |sizes| Case::tight(family, sizes).with_scalars(2.0, 3.0);
-        [case([2 * m + 1, 2 * n + 1, 1]), case([m, n, k]), case([m, n, k]).misaligned(Matrix::D)]
-    }));
+    check_tasks(
+        &CONTEXT,
+        &around_tiles(&FAMILIES, |family, [m, n, k]| {
+            let case = |sizes| Case::tight(family, sizes).with_scalars(2.0, 3.0);
+            [
+                case([2 * m + 1, 2 * n + 1, 1]),
+                case([m, n, k]),
+                case([m, n, k]).misaligned(Matrix::D),
+            ]
+        }),
+    );
 }
 
 #[test]
@@ -52,7 +62,7 @@ fn a_nan_that_is_used_shows_in_the_result() {
 fn every_epilogue_is_fused_on_every_path() {
     let activations = [Activation::None, Activation::Relu, Activation::Gelu, Activation::Silu];
     check(FAMILIES.iter().flat_map(|&family| {
-        let sizes = [[67, 51, 70], [256, 192, 128], [80, 56, 16], [3, 130, 300]];
+        let sizes = [[67, 51, 70], whole_tiles(), [80, 56, 16], [3, 50, 300]];
         activations.into_iter().zip(sizes).flat_map(move |(activation, sizes)| {
             let case = Case::tight(family, sizes).with_scalars(0.3, -0.7).with_data(Data::Reals);
             [Axis::Rows, Axis::Columns].map(|axis| case.clone().fused(axis, activation))
@@ -74,7 +84,7 @@ fn every_path_conjugates() {
         };
         [
             case([1, 1, 1]).with_data(Data::given(move |_, _| i)),
-            case([128, 192, 64]),
+            case(whole_tiles()),
             case([67, 5, 71]),
         ]
     }));

@@ -7,21 +7,27 @@ use crate::support::*;
 
 #[test]
 fn edge_tiles_write_all_of_d_and_nothing_else() {
-    check(around_tiles(&FAMILIES, |family, [m, n, _]| {
-        let sizes = [1, m - 1, m + 1].map(|m| [1, n - 1, n + 1].map(|n| [m, n, 3]));
-        sizes.into_iter().flatten().map(move |sizes| Case::tight(family, sizes).padded(1))
-    }));
+    check_tasks(
+        &CONTEXT,
+        &around_tiles(&FAMILIES, |family, [m, n, _]| {
+            let sizes = [1, m - 1, m + 1].map(|m| [1, n - 1, n + 1].map(|n| [m, n, 3]));
+            sizes.into_iter().flatten().map(move |sizes| Case::tight(family, sizes).padded(1))
+        }),
+    );
 }
 
 /// The gaps after the columns hold NaN.
 #[test]
 fn data_past_k_never_reaches_a_sum() {
-    check(around_tiles(&FAMILIES, |family, [_, _, k]| {
-        // No pipeline is deeper than 12 stages.
-        let deepest = if is_emulated() { 3 } else { 12 };
-        [1, k - 1, k + 1, k + 16, deepest * k + 1]
-            .map(|k| Case::tight(family, [16, 16, k]).padded(16))
-    }));
+    check_tasks(
+        &CONTEXT,
+        &around_tiles(&FAMILIES, |family, [_, _, k]| {
+            // No pipeline is deeper than 12 stages.
+            let deepest = if is_emulated() { 3 } else { 12 };
+            [1, k - 1, k + 1, k + 16, deepest * k + 1]
+                .map(|k| Case::tight(family, [16, 16, k]).padded(16))
+        }),
+    );
 }
 
 /// On the emulator, and under compute-sanitizer, the byte after each operand is a fault.
@@ -38,7 +44,10 @@ fn k_of_zero_gives_beta_c_with_null_factors() {
         [0.0, 1.0, 2.0].map(|beta| Case::tight(family, sizes).with_scalars(1.0, beta))
     };
     check(FAMILIES.iter().flat_map(|&family| betas(family, [1, 1, 0])));
-    check(around_tiles(&[family("f16 NN")], |family, [m, n, _]| betas(family, [m, n, 0])));
+    check_tasks(
+        &CONTEXT,
+        &around_tiles(&[family("f16 NN")], |family, [m, n, _]| betas(family, [m, n, 0])),
+    );
 }
 
 #[test]

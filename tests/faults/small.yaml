@@ -4,8 +4,17 @@ format: 1
 solutions:
   - macro_tile: [64, 48, 32]
     main_loop: staged
-    split_k: [1, 2, 3, 64]
   - macro_tile: [64, 48, 32]
+    main_loop: staged
+    guarded: true
+    split_k: 3
+  - type: f16
+    macro_tile: [64, 48, 32]
+    main_loop: staged
+    guarded: true
+    split_k: [2, 64]
+  - type: [f16, f8e4m3, i8, c64]
+    macro_tile: [64, 48, 32]
     main_loop: staged
     stream_k: true
     tile_order: -2

@@ -10,8 +10,12 @@ const K: u64 = 1025;
 
 /// As [`check`], and requires that slices and streams each really divided some case.
 fn check_split(cases: impl IntoIterator<Item = Case>) {
-    let tasks: Vec<_> =
-        cases.into_iter().map(|case| Task::everywhere(CONTEXT.selector(), case)).collect();
+    check_split_tasks(
+        cases.into_iter().map(|case| Task::everywhere(CONTEXT.selector(), case)).collect(),
+    );
+}
+
+fn check_split_tasks(tasks: Vec<Task>) {
     let divided = |stream: bool| {
         tasks.iter().any(|task| {
             task.solutions
@@ -41,7 +45,7 @@ fn ends(first: f64, last: f64, width: u64) -> Data {
 /// The catalog has 2 and 3 slices, and more slices than there are trips.
 #[test]
 fn scalars_and_bias_are_applied_once() {
-    check_split(around_tiles(&FAMILIES, |family, [_, _, k]| {
+    check_split_tasks(around_tiles(&FAMILIES, |family, [_, _, k]| {
         [Case::tight(family, [1, 1, 2 * k + 1])
             .with_scalars(2.0, 3.0)
             .fused(Axis::Rows, Activation::None)]
@@ -96,7 +100,7 @@ fn a_workspace_one_byte_short_is_refused() {
     let case = Case::tight(family("f16 NN"), [9, 5, K]);
     let (mut rig, mut refused) = (rig(CONTEXT.device()), 0);
     let mut trial = rig.load(&case).unwrap();
-    for solution in Task::everywhere(CONTEXT.selector(), case.clone()).solutions {
+    for solution in accepting(&case) {
         let plan = CONTEXT.plan_with(&solution, &case.problem).unwrap();
         if plan.workspace_bytes() > 0 {
             let outcome = trial.check(plan.workspace_bytes(), |operands, workspace, stream| {

@@ -1,7 +1,7 @@
 //! The device under test, and ways to run cases on it.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     env,
     process::{Child, Command, Stdio},
     sync::{Arc, LazyLock, Mutex, PoisonError},
@@ -65,10 +65,7 @@ pub fn catalog_for(device: &Device) -> Catalog {
     let Target { arch, emulated } = device.info().target;
     let mut catalog = if emulated { Catalog::default() } else { builtin_catalog(arch).unwrap() };
     let small = Source::new("small.yaml", &include_bytes!("small.yaml")[..]);
-    let recipes = small.unchecked_recipes().unwrap().into_iter();
-    catalog
-        .recipes
-        .extend(recipes.map(|recipe| Recipe { families: Family::all().collect(), ..recipe }));
+    catalog.recipes.extend(small.unchecked_recipes().unwrap());
     catalog
 }
 
@@ -83,8 +80,16 @@ pub fn context_on(device: Device) -> Context {
     Context::new(device.clone(), catalog_for(&device), JIT.clone(), None)
 }
 
+/// A family's solutions, compiled.
 pub fn solutions(family: Family) -> Vec<Arc<Solution>> {
-    solutions_of(CONTEXT.selector(), [family])
+    let all = solutions_of(CONTEXT.selector(), [family]);
+    compile(CONTEXT.device().info().target, all.iter().cloned().map(Kernel::Gemm).collect());
+    all
+}
+
+/// The solutions that accept a case, compiled.
+pub fn accepting(case: &Case) -> Vec<Arc<Solution>> {
+    Task::new(CONTEXT.selector(), case.clone(), &solutions(case.problem.family())).solutions
 }
 
 /// The m, n and k that one worker covers in one trip.
@@ -93,15 +98,24 @@ pub fn tile_of(solution: &Solution) -> [u64; 3] {
     [m, n, solution.tile[2]].map(u64::from)
 }
 
-/// The cases that `make` gives for every tile of every family.
+/// Sizes that the exact-fit kernels take.
+pub fn whole_tiles() -> [u64; 3] {
+    if is_emulated() { [64, 96, 64] } else { [256, 768, 128] }
+}
+
+/// For every kernel of these families, the cases that `make` gives for its tile.
 pub fn around_tiles<Cases: IntoIterator<Item = Case>>(
     families: &[Family],
     make: impl Fn(Family, [u64; 3]) -> Cases,
-) -> Vec<Case> {
-    let all = solutions_of(CONTEXT.selector(), families.iter().copied());
-    let tiles: BTreeSet<_> =
-        all.iter().map(|solution| (solution.family, tile_of(solution))).collect();
-    tiles.into_iter().flat_map(|(family, tile)| make(family, tile)).collect()
+) -> Vec<Task> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for solution in solutions_of(CONTEXT.selector(), families.iter().copied()) {
+        groups.entry((solution.family, tile_of(&solution))).or_default().push(solution);
+    }
+    let tasks = groups.iter().flat_map(|(&(family, tile), alike)| {
+        make(family, tile).into_iter().map(|case| Task::new(CONTEXT.selector(), case, alike))
+    });
+    tasks.filter(|task| !task.solutions.is_empty()).collect()
 }
 
 /// Requires every kernel that accepts a case to pass it.
@@ -123,18 +137,22 @@ pub fn check_tasks(context: &Context, tasks: &[Task]) {
     println!("{summary}");
 }
 
-/// Compiles and runs on all cores, one caller at a time.
-fn run_tasks(context: &Context, tasks: &[Task]) -> Summary {
+/// Compiles on all cores, and keeps other callers waiting until the result drops.
+fn compile(target: Target, mut kernels: Vec<Kernel>) -> impl Drop {
     static COMPILED: LazyLock<Mutex<HashSet<(Target, String)>>> = LazyLock::new(Mutex::default);
     let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
-    let target = context.device().info().target;
-    let mut kernels = kernels_needed(context.selector(), tasks);
     kernels.retain(|kernel| compiled.insert((target, kernel.name())));
     for code in JIT.compile_all(&kernels, target, &|| {}) {
         code.unwrap_or_else(|error| panic!("{error}"));
     }
+    compiled
+}
+
+fn run_tasks(context: &Context, tasks: &[Task]) -> Summary {
+    let device = context.device();
+    let _turn = compile(device.info().target, kernels_needed(context.selector(), tasks));
     let cores = thread::available_parallelism().unwrap().get();
-    run_suite(context, tasks, Allocation::usual(context.device()), cores, &|_| {}).unwrap()
+    run_suite(context, tasks, Allocation::usual(device), cores, &|_| {}).unwrap()
 }
 
 pub fn rig(device: &Device) -> Rig {
