@@ -220,6 +220,11 @@ impl Row<'_> {
         let problem = with_layouts(problem, lds, strides);
         problem.validate().map_err(|error| error.to_string())?;
         let group = self.cell("group").unwrap_or_default();
+        if ["total", "totals", "sum"].contains(&&*group.to_lowercase())
+            && self.cell("type").is_none()
+        {
+            return Err("a row of totals is not a problem; delete it, or give it a type".into());
+        }
         let unescaped = group.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS));
         Ok(Workload {
             group: unescaped.unwrap_or(group).into(),

@@ -56,6 +56,7 @@ fn a_bad_row_gets_its_line_and_cause() {
         ("m,n,k,alpha\n8,2,3,1+2i", "file:2: alpha: \"1+2i\" is complex, and f32 is not"),
         ("m,n,k,bacth\n1,2,3,4", "file:1: unknown column \"bacth\"; did you mean batch?"),
         ("m,n,k,M\n1,2,3,4", "file:1: two columns give m"),
+        ("group,m,n,k\nTotal,1,2,3", "file:2: a row of totals is not a problem"),
         ("m,n,k\n", "file:1: no problems follow the header"),
         ("m,n\n1,2", "file: no header names the columns m, n and k"),
     ];

@@ -8,8 +8,8 @@ mod inspect;
 mod npy;
 mod progress;
 mod run;
-mod sweep;
 mod select;
+mod sweep;
 mod verify;
 
 use std::{io, process::ExitCode};

@@ -1,0 +1,79 @@
+//! `MACROTILE_TRACE`.
+
+use std::{fs, path::Path, process, thread};
+
+use macrotile::{
+    Arch, DType, DeviceId, Operands, Problem, Trans, Workspace, formats::read_problems,
+};
+
+use crate::{child, directory, is_child, text};
+
+/// Four threads each make 25 calls through one cached plan, and one with beta.
+fn launch_some() {
+    let context = macrotile::open(DeviceId::Emulator(Arch::GFX942)).unwrap();
+    let problem = Problem::new(DType::F32, Trans::default(), [5, 6, 7]);
+    let work = || {
+        let (device, plan) = (context.device(), context.plan(&problem, 0).unwrap());
+        let (stream, buffers) =
+            (device.stream().unwrap(), [0; 3].map(|_| device.alloc(256).unwrap()));
+        let [a, b, d] = buffers.each_ref().map(|buffer| buffer.address());
+        let operands = Operands::new(a, b, d);
+        let with_beta = Operands { beta: 0.5.into(), ..operands };
+        // SAFETY: each buffer holds its matrix, and outlives the wait.
+        unsafe {
+            (0..25).for_each(|_| plan.launch(&operands, Workspace::NONE, stream.raw()).unwrap());
+            context.gemm(&problem, &with_beta, Workspace::NONE, stream.raw()).unwrap();
+        }
+        stream.synchronize().unwrap();
+    };
+    thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(work))));
+}
+
+fn counts(trace: &Path) -> Vec<(String, f64, u64)> {
+    let rows = read_problems(trace).unwrap().into_iter();
+    rows.map(|row| (row.problem.to_string(), row.beta.re, row.count)).collect()
+}
+
+#[test]
+fn threads_and_processes_add_up_in_one_file() {
+    if is_child() {
+        return launch_some();
+    }
+    let directory = directory(&[]);
+    let trace = directory.path().join("calls.csv");
+    let run = || {
+        text(
+            child("trace::threads_and_processes_add_up_in_one_file").env("MACROTILE_TRACE", &trace),
+            0,
+        )
+    };
+    thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(run))));
+    let problem = "f32 NN 5x6x7".to_owned();
+    assert_eq!(counts(&trace), [(problem.clone(), 0.0, 300), (problem, 1.0, 12)]);
+}
+
+#[test]
+fn a_process_that_dies_leaves_every_problem() {
+    if is_child() {
+        launch_some();
+        let _ = process::Command::new("sh").args(["-c", "kill -9 $PPID"]).status();
+    }
+    let directory = directory(&[]);
+    let trace = directory.path().join("calls.csv");
+    let mut child = child("trace::a_process_that_dies_leaves_every_problem");
+    assert_eq!(child.env("MACROTILE_TRACE", &trace).output().unwrap().status.code(), None);
+    assert_eq!(counts(&trace).iter().map(|row| row.2).collect::<Vec<_>>(), [64, 4]);
+}
+
+#[test]
+fn another_file_is_left_as_it_is() {
+    let directory = directory(&[("list.csv", "m,n,k\n1,2,3\n")]);
+    let list = directory.path().join("list.csv");
+    let mut child = child("trace::threads_and_processes_add_up_in_one_file");
+    let output = child.env("MACROTILE_TRACE", &list).output().unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("not a Macrotile trace"),
+        "{output:?}"
+    );
+    assert_eq!(fs::read_to_string(list).unwrap(), "m,n,k\n1,2,3\n");
+}
