@@ -41,13 +41,13 @@ template <class Side> struct Fragment {
 
     Words<cell_bytes> held[rows][cells];
 
-    MT_DEVICE void read(const u8* lds, u32 row, u32 step) {
+    MT_DEVICE void read(const u8* lds, u32 wave_row, u32 row, u32 step) {
         const u32 lane = thread_index() % Config::wave_size;
         MT_UNROLL for (u32 r = 0; r < rows; ++r)
             MT_UNROLL for (u32 c = 0; c < cells; ++c) {
                 const u32 own = (step * cells + c) * Config::cell_depth;
                 const u32 k = (own / Config::run_depth * Config::k_groups + fragment_group(lane)) * Config::run_depth + own % Config::run_depth;
-                held[r][c] = read_lds<cell_bytes, Phase::loop>(lds + lds_offset<Side>(row + fragment_row<Side>(lane) + 8 * r, k));
+                held[r][c] = read_lds<cell_bytes, Phase::loop>(lds + lds_offset<Side>(wave_row + fragment_row<Side>(lane), row + 8 * r, k));
             }
     }
 

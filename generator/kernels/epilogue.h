@@ -131,7 +131,7 @@ MT_DEVICE void send_piece(const GemmArgs& args, const Destination& to, const u8*
     MT_ROLLED for (u32 done = 0; done < per_lane; done += batch) {
         Array<Sums, batch> runs;
         MT_UNROLL for (u32 r = 0; r < batch; ++r) {
-            const u32 index = (done + r) * Config::wave_size + thread_index() % Config::wave_size;
+            const u32 index = (done + r) * Config::wave_size + reread(thread_index()) % Config::wave_size;
             const u32 i = index % (Rows / run_rows) * run_rows, j = index / (Rows / run_rows);
             const bool exists = total % Config::wave_size == 0 || index < total;
             runs[r].values = load_lds<Run<Sum>>(piece + (exists ? j * Pitch + i : 0) * sizeof(Sum));

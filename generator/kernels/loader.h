@@ -16,6 +16,13 @@ template <class Side> MT_DEVICE u32 lds_offset(u32 row, u32 k) {
     return (Side::lds_offset + cells * cell_elements + k % Config::cell_depth + row % Config::cell_rows) * sizeof(Staged);
 }
 
+// The same for `row + further`. The swizzle repeats, so a constant `further` mostly goes into the
+// instruction's offset, where compilers would otherwise keep a register for each address.
+template <class Side> MT_DEVICE u32 lds_offset(u32 row, u32 further, u32 k) {
+    const u32 rest = further % (Side::swizzle_rows * (Side::swizzle_row_mask + 1) * Config::cell_rows);
+    return lds_offset<Side>(row + rest, k) + (further - rest) * Config::cell_depth * u32(sizeof(Staged));
+}
+
 template <class Side> class Loader {
     static constexpr u32 load_bytes = Side::vector * sizeof(Input);
     static constexpr u32 stacks = Side::rows * Config::depth / (Side::vector * Side::stack);
@@ -24,6 +31,8 @@ template <class Side> class Loader {
 
     // The next tile's first element, and the distance to the one after it.
     u64 tile, tile_step;
+    // An element that is always there. Reading it in place of a tile that is not saves a branch.
+    u64 first_element;
     Offset offsets[Side::rounds][Side::stack];
     Words<load_bytes> held[Side::rounds][Side::stack];
     bool conjugated;
@@ -31,9 +40,9 @@ template <class Side> class Loader {
     struct Corner { u32 row, k; bool exists; };
 
     // Neighbouring threads take neighbouring addresses, once they have filled an LDS cell.
-    MT_DEVICE static Corner corner_of(u32 round) {
-        const bool exists = (round + 1) * Config::threads <= stacks || round * Config::threads + thread_index() < stacks;
-        const u32 index = exists ? round * Config::threads + thread_index() : 0;
+    MT_DEVICE static Corner corner_of(u32 round, u32 thread = thread_index()) {
+        const bool exists = (round + 1) * Config::threads <= stacks || round * Config::threads + thread < stacks;
+        const u32 index = exists ? round * Config::threads + thread : 0;
         constexpr u32 along_k = Side::k_major ? Config::depth / Side::vector : Config::cell_depth / Side::stack;
         constexpr u32 along_rows = Side::k_major ? Side::rows : Side::rows / Side::vector;
         if constexpr (Side::k_major) return {index / along_k, index % along_k * Side::vector, exists};
@@ -86,12 +95,14 @@ template <class Side> class Loader {
     // Rows past the matrix's end repeat its last ones, which needs no guard in the loop.
     MT_DEVICE Loader(u64 matrix, u64 ld, u32 row, u32 rows, u32 k, bool conjugated) : conjugated(conjugated) {
         const u64 row_step = (Side::k_major ? ld : 1) * sizeof(Input), k_step = (Side::k_major ? 1 : ld) * sizeof(Input);
-        const u64 start = matrix + row * row_step + k * k_step;
-        tile = u64(uniform(u32(start >> 32))) << 32 | uniform(u32(start));
-        tile_step = Config::depth * k_step;
+        const auto shared = [](u64 x) { return u64(uniform(u32(x >> 32))) << 32 | uniform(u32(x)); };
+        tile = shared(matrix + row * row_step + k * k_step);
+        tile_step = shared(Config::depth * k_step);
+        first_element = tile;
+        const u32 thread = reread(thread_index());
         const u32 last_row = (rows - row - 1) & ~(Side::k_major ? 0 : Side::vector - 1);
         MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round) {
-            const Corner corner = corner_of(round);
+            const Corner corner = corner_of(round, thread);
             const u32 clamped = Config::guarded ? least(corner.row, last_row) : corner.row;
             MT_UNROLL for (u32 s = 0; s < Side::stack; ++s)
                 offsets[round][s] = clamped * Offset(row_step) + (corner.k + s) * Offset(k_step);
@@ -100,33 +111,40 @@ template <class Side> class Loader {
 
     // Loads the tile `ahead` tiles on, with zeros from `depth` on.
     MT_DEVICE void fetch_tail(u32 ahead, u32 depth) {
+        const u32 thread = reread(thread_index());
         MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round)
             MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) {
                 held[round][s] = Words<load_bytes>{};
-                if (!Config::guarded || corner_of(round).k + s < depth) held[round][s] = read(tile + ahead * tile_step + offsets[round][s]);
+                if (!Config::guarded || corner_of(round, thread).k + s < depth) held[round][s] = read(tile + ahead * tile_step + offsets[round][s]);
             }
     }
 
-    // Starts loading the next tile, if there is one.
-    MT_DEVICE void fetch(bool exists) {
-        MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round)
-            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) {
-                if constexpr (!Config::wide_offsets) read_global_if<load_bytes>(exists, tile, offsets[round][s], held[round][s]);
-                else if (exists) held[round][s] = read(tile + offsets[round][s]);
-            }
-        tile += tile_step;
+    // Starts loading the next tile, if there is one: all of it, or one of several parts in order.
+    template <u32 Part = 0, u32 Parts = 1> MT_DEVICE void fetch(bool exists) {
+        constexpr u32 loads = Side::rounds * Side::stack;
+        MT_UNROLL for (u32 index = Part * loads / Parts; index < (Part + 1) * loads / Parts; ++index) {
+            const u32 round = index / Side::stack, s = index % Side::stack;
+            if constexpr (!Config::wide_offsets) read_global_if<load_bytes>(exists, tile, offsets[round][s], held[round][s]);
+            else held[round][s] = read(exists ? tile + offsets[round][s] : first_element);
+        }
+        if constexpr (Part + 1 == Parts) tile += tile_step;
     }
 
-    // Writes the fetched tile into a stage, transposing each stack if cells run along k.
-    MT_DEVICE void write(u8* lds) const {
+    // Writes the fetched tile, or a part, into a stage, transposing each stack if cells run along k.
+    template <u32 Part = 0, u32 Parts = 1> MT_DEVICE void write(u8* lds) const {
         constexpr u32 along = least(Side::vector, Side::k_major ? Config::cell_depth : Config::cell_rows);
-        constexpr u32 count = Side::stack > 1 ? Side::stack : along;
-        MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round) {
-            const Corner corner = corner_of(round);
+        constexpr u32 count = Side::stack > 1 ? Side::stack : along, each = Side::vector / along;
+        constexpr u32 first = Part * Side::rounds * each / Parts, end = (Part + 1) * Side::rounds * each / Parts;
+        // Where a round covers whole rows, the next is the same further down.
+        constexpr bool regular = Side::k_major && Config::threads * Side::vector % Config::depth == 0;
+        if constexpr (first < end) MT_UNROLL for (u32 round = first / each; round * each < end; ++round) {
+            const Corner corner = corner_of(regular ? 0 : round);
+            const u32 further = regular ? round * Config::threads * Side::vector / Config::depth : 0;
             Line lines[Side::stack];
             MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) lines[s] = stage(held[round][s]);
-            if (corner.exists) MT_UNROLL for (u32 i = 0; i < Side::vector; i += along) {
-                u8* at = lds + (Side::k_major ? lds_offset<Side>(corner.row, corner.k + i) : lds_offset<Side>(corner.row + i, corner.k));
+            if (corner_of(round).exists) MT_UNROLL for (u32 piece = most(first, round * each); piece < least(end, (round + 1) * each); ++piece) {
+                const u32 i = piece % each * along;
+                u8* at = lds + (Side::k_major ? lds_offset<Side>(corner.row, further, corner.k + i) : lds_offset<Side>(corner.row + i, corner.k));
                 write_lds<count * sizeof(Staged), Phase::loop>(at, gather<count, Side::stack == 1, (Side::stack > 1)>(lines, i));
             }
         }

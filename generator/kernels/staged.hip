@@ -6,9 +6,8 @@ constexpr u32 stage_bytes = Config::stage_elements * sizeof(Staged);
 
 using WaveSums = Array<Array<AtomSums, Config::atoms_m>, Config::atoms_n>;
 
-MT_DEVICE u32 wave_index() { return thread_index() / Config::wave_size; }
-MT_DEVICE u32 wave_row() { return wave_index() % Config::waves_m * wave_rows; }
-MT_DEVICE u32 wave_column() { return wave_index() / Config::waves_m * wave_columns; }
+MT_DEVICE u32 wave_row(u32 thread = thread_index()) { return thread / Config::wave_size % Config::waves_m * wave_rows; }
+MT_DEVICE u32 wave_column(u32 thread = thread_index()) { return thread / Config::wave_size / Config::waves_m * wave_columns; }
 
 // A wave's operands for one step along k.
 struct Step {
@@ -18,9 +17,12 @@ struct Step {
     Fragment<Config::A> a[Config::atoms_m];
     Fragment<Config::B> b[Config::atoms_n];
 
+    MT_DEVICE void read_a(const u8* stage, u32 i, u32 step) { a[i].read(stage, wave_row(), i * Config::atom_m, step); }
+    MT_DEVICE void read_b(const u8* stage, u32 j, u32 step) { b[j].read(stage, wave_column(), j * Config::atom_n, step); }
+
     MT_DEVICE void read(const u8* stage, u32 step) {
-        MT_UNROLL for (u32 i = 0; i < Config::atoms_m; ++i) a[i].read(stage, wave_row() + i * Config::atom_m, step);
-        MT_UNROLL for (u32 j = 0; j < Config::atoms_n; ++j) b[j].read(stage, wave_column() + j * Config::atom_n, step);
+        MT_UNROLL for (u32 i = 0; i < Config::atoms_m; ++i) read_a(stage, i, step);
+        MT_UNROLL for (u32 j = 0; j < Config::atoms_n; ++j) read_b(stage, j, step);
     }
 
     template <u32 First, u32 End> MT_DEVICE void multiply(WaveSums& sums) const {
@@ -29,6 +31,63 @@ struct Step {
             const u32 pass = index / (Config::atoms_m * Config::atoms_n);
             sums[j][i].add(a[i], b[j], pass / (parts * parts), pass % (parts * parts));
         }
+    }
+};
+
+// A trip of the loop for large tiles, whose sums leave room for only one set of operands.
+// A slot is one atom's products for one step. Each fragment is read again as soon as its last
+// slot has used it, and the refill is dealt out among the slots of the last step:
+//
+//   multiply | write A | write B, load A | barrier | last column: read, load B
+struct InterleavedTrip {
+    static constexpr u32 passes = Step::turns * parts * parts, slots = Config::atoms_m * Config::atoms_n;
+    static constexpr u32 last_column = slots - Config::atoms_m;
+    // A single stage can be overwritten only when every wave has its last operands.
+    static constexpr u32 write_a = Config::stages == 1 ? Config::atoms_m / 2 : 0;
+    static constexpr u32 write_b = (write_a + last_column) / 2;
+
+    Loader<Config::A>& a;
+    Loader<Config::B>& b;
+    Step& operands;
+    WaveSums& sums;
+    // The stage being multiplied, and the one that gets the next tile.
+    u8 *now, *next;
+    bool more;
+
+    template <u32 Slot> MT_DEVICE void refill() {
+        if constexpr (Slot >= write_a && Slot < write_b) {
+            if constexpr (Slot == write_a && Config::stages == 1) block_barrier();
+            a.write<Slot - write_a, write_b - write_a>(next);
+        } else if constexpr (Slot >= write_b && Slot < last_column) {
+            b.write<Slot - write_b, last_column - write_b>(next);
+            a.fetch<Slot - write_b, last_column - write_b>(more);
+        } else if constexpr (Slot >= last_column) {
+            if constexpr (Slot == last_column) {
+                block_barrier();
+                MT_UNROLL for (u32 j = 0; j + 1 < Config::atoms_n; ++j) operands.read_b(next, j, 0);
+            }
+            b.fetch<Slot - last_column, Config::atoms_m>(more);
+        }
+    }
+
+    template <u32 Index> MT_DEVICE void run_slot() {
+        constexpr u32 step = Index / slots, slot = Index % slots, i = slot % Config::atoms_m, j = slot / Config::atoms_m;
+        constexpr bool last_step = step + 1 == Config::steps;
+        MT_UNROLL for (u32 pass = 0; pass < passes; ++pass)
+            sums[j][i].add(operands.a[i], operands.b[j], pass / (parts * parts), pass % (parts * parts));
+        keep_order();
+        if constexpr (last_step) refill<slot>();
+        const u8* stage = last_step ? next : now;
+        if constexpr (slot >= last_column) operands.read_a(stage, i, (step + 1) % Config::steps);
+        if constexpr (i + 1 == Config::atoms_m && (slot >= last_column || !last_step))
+            operands.read_b(stage, j, (step + 1) % Config::steps);
+        keep_order();
+    }
+
+    // Halving keeps the templates shallow.
+    template <u32 First = 0, u32 End = Config::steps * slots> MT_DEVICE void run() {
+        if constexpr (First + 1 == End) run_slot<First>();
+        else run<First, (First + End) / 2>(), run<(First + End) / 2, End>();
     }
 };
 
@@ -49,7 +108,11 @@ MT_DEVICE void multiply_segment(const GemmArgs& args, Place place, u32 first, u3
     u32 stage = 0;
     Step next;
     next.read(lds, 0);
-    MT_ROLLED for (u32 left = count; left > 0; --left) {
+    if constexpr (Config::interleaved) MT_ROLLED for (u32 left = count; left > 0; --left) {
+        const u32 other = Config::stages == 1 ? 0 : stage_bytes - stage;
+        InterleavedTrip{a, b, next, sums, lds + stage, lds + other, left > 2}.run();
+        stage = other;
+    } else MT_ROLLED for (u32 left = count; left > 0; --left) {
         MT_UNROLL for (u32 step = 1; step < Config::steps; ++step) {
             const Step now = next;
             next.read(lds + stage, step);
@@ -60,7 +123,9 @@ MT_DEVICE void multiply_segment(const GemmArgs& args, Place place, u32 first, u3
         if constexpr (Config::stages == 1) block_barrier();
         else stage = stage_bytes - stage;
         a.write(lds + stage), b.write(lds + stage);
+        keep_order();
         a.fetch(left > 2), b.fetch(left > 2);
+        keep_order();
         now.multiply<0, Step::instructions / 2>(sums);
         block_barrier();
         next.read(lds + stage, 0);
@@ -72,8 +137,8 @@ MT_DEVICE void multiply_segment(const GemmArgs& args, Place place, u32 first, u3
 MT_DEVICE void send_sums(const GemmArgs& args, const Destination& to, u8* lds, const WaveSums& sums) {
     constexpr u32 piece_rows = Config::piece_atoms * Config::atom_m, down = Config::atoms_m / Config::piece_atoms;
     constexpr bool padded = Config::waves_m * wave_rows != Config::A::rows || Config::waves_n * wave_columns != Config::B::rows;
-    const u32 lane = thread_index() % Config::wave_size;
-    u8* piece = lds + wave_index() * Config::atom_n * Config::piece_pitch * sizeof(Sum);
+    const u32 thread = reread(thread_index()), lane = thread % Config::wave_size;
+    u8* piece = lds + thread / Config::wave_size * Config::atom_n * Config::piece_pitch * sizeof(Sum);
     MT_ROLLED for (u32 turn = 0; turn < down * Config::atoms_n; ++turn) {
         // Registers cannot be indexed, so each piece has code of its own.
         MT_UNROLL for (u32 which = 0; which < down * Config::atoms_n; ++which) {
@@ -87,7 +152,7 @@ MT_DEVICE void send_sums(const GemmArgs& args, const Destination& to, u8* lds, c
         }
         wave_barrier();
         send_piece<piece_rows, Config::atom_n, Config::piece_pitch, Config::guarded || padded>(
-            args, to, piece, to.row + wave_row() + turn % down * piece_rows, to.column + wave_column() + turn / down * Config::atom_n);
+            reread(args), to, piece, to.row + wave_row(thread) + turn % down * piece_rows, to.column + wave_column(thread) + turn / down * Config::atom_n);
         wave_barrier();
     }
     block_barrier();
@@ -103,9 +168,9 @@ MT_DEVICE u32 worker_index() {
 MT_DEVICE void run(const GemmArgs& args, u8* lds) {
     await_earlier_kernels();
     for (Segments segment(args, worker_index(), block_count()); segment.next();) {
-        const Place place = place_of(args, segment.tile);
+        const Place place = place_of(reread(args), segment.tile);
         WaveSums sums{};
-        if (segment.count > 0) multiply_segment(args, place, segment.first, segment.count, lds, sums);
-        send_sums(args, destination_of(args, place, segment.slot), lds, sums);
+        if (segment.count > 0) multiply_segment(reread(args), place, segment.first, segment.count, lds, sums);
+        send_sums(args, destination_of(reread(args), place, segment.slot), lds, sums);
     }
 }

@@ -9,10 +9,25 @@
 
 MT_DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 MT_DEVICE u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
-MT_DEVICE u32 block_count() { return __builtin_amdgcn_grid_size_x() / Config::threads; }
 
 // Moves a value that all lanes share into scalar registers.
 MT_DEVICE u32 uniform(u32 x) { return __builtin_amdgcn_readfirstlane(x); }
+
+MT_DEVICE u32 block_count() { return uniform(__builtin_amdgcn_grid_size_x()) / Config::threads; }
+
+// The kernel's argument, read anew. Otherwise the compiler would load every field once, and keep it
+// and what follows from it in registers throughout the main loop.
+template <class Args> MT_DEVICE const Args& reread(const Args&) {
+    auto address = (const __attribute__((address_space(4))) Args*)__builtin_amdgcn_kernarg_segment_ptr();
+    asm volatile("" : "+s"(address));
+    return *(const Args*)address;
+}
+
+// Likewise for a lane's own value.
+MT_DEVICE u32 reread(u32 x) {
+    asm volatile("" : "+v"(x));
+    return x;
+}
 
 // Orders LDS only, so that global loads stay in flight across it.
 MT_DEVICE void block_barrier() {
@@ -32,6 +47,9 @@ MT_DEVICE void wave_barrier() {
     __builtin_amdgcn_wave_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
+
+// The compiler moves no instruction across this.
+MT_DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
 // Launches on a stream do not overlap here.
 MT_DEVICE void await_earlier_kernels() {}
@@ -61,7 +79,7 @@ template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 of
     if constexpr (Config::buffer_flags == 0) {
         if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + offset));
     } else {
-        const Descriptor buffer{u32(base), u32(base >> 32) & 0xffff, wanted ? 1u << 31 : 0, Config::buffer_flags};
+        const Descriptor buffer{u32(base), u32(base >> 32) & 0xffff, uniform(wanted ? 1u << 31 : 0), Config::buffer_flags};
         if constexpr (Bytes == 1) to[0] = buffer_load_1(buffer, offset, 0, 0);
         if constexpr (Bytes == 2) to[0] = buffer_load_2(buffer, offset, 0, 0);
         if constexpr (Bytes == 4) to[0] = buffer_load_4(buffer, offset, 0, 0);

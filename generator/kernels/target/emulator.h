@@ -26,6 +26,9 @@ MT_DEVICE u32 block_count() { return host->blocks; }
 MT_DEVICE u32 uniform(u32 x) { return x; }
 MT_DEVICE void block_barrier() { host->barrier(host, true); }
 MT_DEVICE void wave_barrier() { host->barrier(host, false); }
+MT_DEVICE void keep_order() {}
+template <class Args> MT_DEVICE const Args& reread(const Args& args) { return args; }
+MT_DEVICE u32 reread(u32 x) { return x; }
 MT_DEVICE void await_earlier_kernels() {}
 
 template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {

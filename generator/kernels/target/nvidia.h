@@ -22,6 +22,9 @@ MT_DEVICE u32 block_count() { return gridDim.x; }
 MT_DEVICE u32 uniform(u32 x) { return x; }
 MT_DEVICE void block_barrier() { __syncthreads(); }
 MT_DEVICE void wave_barrier() { __syncwarp(); }
+MT_DEVICE void keep_order() {}
+template <class Args> MT_DEVICE const Args& reread(const Args& args) { return args; }
+MT_DEVICE u32 reread(u32 x) { return x; }
 
 // From sm_90 a kernel may start before its predecessor on the stream ends, and must call this
 // before it touches global memory. It also lets its own successor start.

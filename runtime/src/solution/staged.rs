@@ -6,7 +6,7 @@ use super::{
     Derived, Design, Footprint, InstructionChoice, MainLoop, Parameters, Refusal, check_lds,
     lds_share, require,
 };
-use crate::{Arch, DType, Family, Instruction, Isa, LaneMap};
+use crate::{Arch, DType, Family, Instruction, LaneMap};
 
 /// The widest LDS or global access.
 const CELL_BYTES: u32 = 16;
@@ -56,6 +56,8 @@ pub struct Staged {
     pub wide_offsets: bool,
     /// Whether LDS addresses are permuted.
     pub swizzle: bool,
+    /// Whether the loop keeps one set of operands, and fixes the order of its instructions.
+    pub interleaved: bool,
     /// Waves along m.
     pub waves_m: u32,
     /// Waves along n.
@@ -188,6 +190,9 @@ impl Staged {
             "macro_tile",
             "with {waves} waves a lane's sums need {sums} registers; {arch} has {registers} for everything"
         );
+        // Smaller tiles have too few instructions between a fragment's read and its use.
+        let interleaved =
+            arch.is_amd() && instruction.lanes != LaneMap::Fma && atoms_m >= 4 && atoms_n >= 2;
         let by_lds = (occupancy..=16).rfind(|&blocks| lds_bytes <= lds_share(arch, blocks));
         let by_registers = (occupancy..=16)
             .rfind(|&blocks| arch.registers_per_lane(waves * blocks) >= sums * 3 / 2 + 56);
@@ -217,6 +222,7 @@ impl Staged {
                 guarded,
                 wide_offsets: edge,
                 swizzle,
+                interleaved,
                 waves_m,
                 waves_n,
                 atoms_m,
@@ -286,16 +292,11 @@ fn choose_instruction(
 /// Four waves where the tile has work for them, and more where a lane's sums would not fit.
 fn choose_waves(arch: Arch, tile: [u32; 3], atom: [u32; 3], atom_registers: u32) -> [u32; 2] {
     let [atoms_m, atoms_n] = [0, 1].map(|side| tile[side].div_ceil(atom[side]));
-    let cdna = matches!(arch.isa(), Isa::Cdna2 | Isa::Cdna3 | Isa::Cdna4);
     let most_waves = arch.limits().threads / arch.wave_size();
     let layouts = (1..=atoms_m.min(16)).flat_map(|m| (1..=atoms_n.min(16)).map(move |n| [m, n]));
     let badness = |&[m, n]: &[u32; 2]| {
         let (each_m, each_n, waves) = (atoms_m.div_ceil(m), atoms_n.div_ceil(n), m * n);
-        let roomy = (arch.registers_per_lane(waves).next_multiple_of(8) / 2).min(if cdna {
-            256
-        } else {
-            128
-        });
+        let roomy = (arch.registers_per_lane(waves).next_multiple_of(8) / 2).min(128);
         let excess = (each_m * each_n * atom_registers).saturating_sub(roomy);
         // The busiest of a compute unit's four SIMDs sets the time.
         (excess, each_m * each_n * waves.div_ceil(4), waves, each_m * atom[0] + each_n * atom[1])
