@@ -48,11 +48,16 @@ impl Library {
         wanted: impl Fn(&Solution) -> bool,
     ) -> Self {
         let (mut kernels, mut logic) = (vec![Kernel::Repack], Logic::new(target.arch));
+        let mut covered = HashSet::new();
         let candidates = families.iter().flat_map(|&family| selector.candidates(family));
         for Candidate { solution, costs, calibrated, .. } in candidates {
             let runs = !target.emulated || matches!(solution.design, Design::Staged(_));
             if solution.is_edge_kernel() {
-                kernels.extend([Kernel::Gemm(solution.clone()), Kernel::reduce(solution)]);
+                // A whole library has room for a second edge kernel only for the usual outputs.
+                let Family { input, output, .. } = solution.family;
+                if covered.insert(solution.family) || output == input.default_output() {
+                    kernels.extend([Kernel::Gemm(solution.clone()), Kernel::reduce(solution)]);
+                }
             } else if runs && wanted(solution) {
                 kernels.push(Kernel::Gemm(solution.clone()));
                 logic.solutions.push(LogicSolution::new(solution, calibrated.then_some(*costs)));
