@@ -4,7 +4,7 @@ solutions:
   - {type: *half, macro_tile: [256, 128, 64], cluster: [[1, 1], [1, 2]], stream_k: true}
   - {type: *half, macro_tile: [256, 128, 64], cluster: [1, 2], tile_order: [4, 16, -8]}
   - {type: *half, macro_tile: [[128, 256, 64], [160, 256, 64], [192, 256, 64], [144, 256, 64]], cluster: [2, 1]}
-  - {type: *half, macro_tile: [[256, 192, 64], [192, 192, 64]], cluster: [[1, 2], [2, 1]]}
+  - {type: *half, macro_tile: [192, 192, 64], cluster: [[1, 2], [2, 1]]}
   - {type: *half, macro_tile: [[240, 128, 64], [224, 128, 64], [192, 128, 64], [160, 128, 64], [128, 128, 64], [96, 128, 64]], cluster: [[1, 1], [1, 2], [2, 1]]}
   - {type: *half, macro_tile: [128, 128, 64], stream_k: true}
   - {type: *half, macro_tile: [[128, 128, 64], [64, 128, 64]], waves: [1, 4], occupancy: 2}

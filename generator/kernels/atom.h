@@ -46,8 +46,9 @@ template <class Side> struct Fragment {
         MT_UNROLL for (u32 r = 0; r < rows; ++r)
             MT_UNROLL for (u32 c = 0; c < cells; ++c) {
                 const u32 own = (step * cells + c) * Config::cell_depth;
-                const u32 k = (own / Config::run_depth * Config::k_groups + fragment_group(lane)) * Config::run_depth + own % Config::run_depth;
-                held[r][c] = read_lds<cell_bytes, Phase::loop>(lds + lds_offset<Side>(wave_row + fragment_row<Side>(lane), row + 8 * r, k));
+                const u32 deeper = own / Config::run_depth * Config::k_groups * Config::run_depth + own % Config::run_depth;
+                const u8* at = lds_address<Side>(lds, wave_row + fragment_row<Side>(lane), row + 8 * r, fragment_group(lane) * Config::run_depth, deeper);
+                held[r][c] = read_lds<cell_bytes, Phase::loop>(at);
             }
     }
 

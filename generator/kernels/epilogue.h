@@ -58,11 +58,11 @@ template <class T> MT_DEVICE void store_run(u64 address, u32 live, const Run<T>&
     MT_UNROLL for (u32 i = 0; i < run_rows; ++i) if (i < live) store<T>(address + i * sizeof(T), run[i]);
 }
 
-// Element `first + i * step` of a vector, for each live row i.
+// Element `first + i * step` of a vector for each live row i, and some other element for the rest.
 template <class T> MT_DEVICE Run<Scalar> load_vector(u64 vector, u32 first, u32 step, u32 live) {
-    Run<Scalar> run{};
+    Run<Scalar> run;
     MT_UNROLL for (u32 i = 0; i < run_rows; ++i)
-        if (i < live) run[i] = convert<Scalar>(load<T>(vector + u64(first + i * step) * sizeof(T)));
+        run[i] = convert<Scalar>(load<T>(vector + u64((first + i * step) * (i < live)) * sizeof(T)));
     return run;
 }
 

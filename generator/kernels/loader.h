@@ -5,22 +5,28 @@
 using Staged = Either<is_complex<Input>, Complex<Operand>, Operand>;
 constexpr u32 cell_elements = Config::cell_depth * Config::cell_rows;
 
-template <class Side> MT_DEVICE u32 lds_offset(u32 row, u32 k) {
+// Bytes from an operand's start to an element, with cells shifted or permuted to avoid bank conflicts.
+template <class Side> MT_DEVICE u32 swizzled_offset(u32 row, u32 k) {
     u32 cell = row / Config::cell_rows;
-    if constexpr (Config::swizzle) {
-        const u32 by_k = Side::k_major || Config::cell_rows == 1 ? k / Side::swizzle_depth % 8 : 0;
-        cell ^= (by_k << Side::swizzle_rotation | by_k >> (3 - Side::swizzle_rotation)) % 8;
+    const u32 by_k = Side::k_major || Config::cell_rows == 1 ? k / Side::swizzle_depth : 0;
+    if constexpr (Config::skewed) {
+        cell += (by_k << Side::swizzle_rotation) + (by_k >> (3 - Side::swizzle_rotation)) + (Side::swizzle_row_mask ? cell / Side::swizzle_rows : 0);
+    } else if constexpr (Config::swizzle) {
+        cell ^= (by_k % 8 << Side::swizzle_rotation | by_k % 8 >> (3 - Side::swizzle_rotation)) % 8;
         cell ^= cell / Side::swizzle_rows & Side::swizzle_row_mask;
     }
     const u32 cells = k / Config::cell_depth * (Side::lds_rows / Config::cell_rows) + cell;
-    return (Side::lds_offset + cells * cell_elements + k % Config::cell_depth + row % Config::cell_rows) * sizeof(Staged);
+    return (cells * cell_elements + k % Config::cell_depth + row % Config::cell_rows) * sizeof(Staged);
 }
 
-// The same for `row + further`. The swizzle repeats, so a constant `further` mostly goes into the
-// instruction's offset, where compilers would otherwise keep a register for each address.
-template <class Side> MT_DEVICE u32 lds_offset(u32 row, u32 further, u32 k) {
-    const u32 rest = further % (Side::swizzle_rows * (Side::swizzle_row_mask + 1) * Config::cell_rows);
-    return lds_offset<Side>(row + rest, k) + (further - rest) * Config::cell_depth * u32(sizeof(Staged));
+// Where `row + further` and `k + deeper` lie in a stage. The constants go into the instruction's
+// offset as far as the swizzle allows; compilers would otherwise keep a register for each address.
+template <class Side, class Byte> MT_DEVICE Byte* lds_address(Byte* stage, u32 row, u32 further, u32 k, u32 deeper) {
+    constexpr u32 start = Side::lds_offset * sizeof(Staged);
+    constexpr u32 period = Side::swizzle_rows * (Config::skewed ? 1 : Side::swizzle_row_mask + 1) * Config::cell_rows;
+    const u32 rest = further % period;
+    if constexpr (Config::skewed) return stage + swizzled_offset<Side>(row + rest, k) + (start + swizzled_offset<Side>(further - rest, deeper));
+    return stage + (start + swizzled_offset<Side>(row + rest, k + deeper) + (further - rest) * Config::cell_depth * u32(sizeof(Staged)));
 }
 
 template <class Side> class Loader {
@@ -144,7 +150,9 @@ template <class Side> class Loader {
             MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) lines[s] = stage(held[round][s]);
             if (corner_of(round).exists) MT_UNROLL for (u32 piece = most(first, round * each); piece < least(end, (round + 1) * each); ++piece) {
                 const u32 i = piece % each * along;
-                u8* at = lds + (Side::k_major ? lds_offset<Side>(corner.row, further, corner.k + i) : lds_offset<Side>(corner.row + i, corner.k));
+                u8* at = Side::k_major    ? lds_address<Side>(lds, corner.row, further, corner.k, i)
+                         : Config::skewed ? lds_address<Side>(lds, corner.row, 0, corner.k, 0) + swizzled_offset<Side>(i, 0)
+                                          : lds_address<Side>(lds, corner.row, i, corner.k, 0);
                 write_lds<count * sizeof(Staged), Phase::loop>(at, gather<count, Side::stack == 1, (Side::stack > 1)>(lines, i));
             }
         }

@@ -122,9 +122,12 @@ MT_DEVICE void multiply_segment(const GemmArgs& args, Place place, u32 first, u3
         const Step now = next;
         if constexpr (Config::stages == 1) block_barrier();
         else stage = stage_bytes - stage;
-        a.write(lds + stage), b.write(lds + stage);
-        keep_order();
-        a.fetch(left > 2), b.fetch(left > 2);
+        // NVIDIA's compiler would hoist the refill's conversions up to their loads, but for the branch.
+        if (!Config::skewed || left > 1) {
+            a.write(lds + stage), b.write(lds + stage);
+            keep_order();
+            a.fetch(left > 2), b.fetch(left > 2);
+        }
         keep_order();
         now.multiply<0, Step::instructions / 2>(sums);
         block_barrier();

@@ -134,8 +134,8 @@ MT_DEVICE void release(u32 empty) {
 
 MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     const u32 group_line = warp / 4 * Config::slabs * 64, warp_line = group_line + warp % 4 * 16;
-    WarpOutput output(args, lds + output_offset + warp * Config::warp_output_bytes);
     await_earlier_kernels();
+    WarpOutput output(args, lds + output_offset + warp * Config::warp_output_bytes);
     for (Segments segment = own_segments(args.gemm); segment.next();) {
         WarpSums sums{};
         MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) pin(sums[slab]);

@@ -5,18 +5,20 @@
 using WarpSums = Array<SlabSums, Config::slabs>;
 
 class WarpOutput {
-    static constexpr u32 line_bytes = Config::store_rows * sizeof(Output), buffer_bytes = Config::warp_output_bytes / 2;
+    static constexpr u32 store_rows = Config::store_rows ? Config::store_rows : 8;
+    static constexpr u32 line_bytes = store_rows * sizeof(Output), buffer_bytes = Config::warp_output_bytes / 2;
     static constexpr u32 bias_registers = (Config::width + 63) / 64;
 
     const TmaArgs& args;
     u8* const room;
+    // With any per-tensor scales.
+    f32 alpha;
     const u32 lane = thread_index() % 32;
     u32 buffer = 0;
 
     Destination to;
     u32 entry, first_line, first_along;
     bool plain;
-    f32 alpha;
     // Lane l holds the bias for rows 2 l + 64 i and the next.
     f32 bias[bias_registers][2];
 
@@ -28,7 +30,7 @@ class WarpOutput {
 
     // Converts `store_rows` rows, from `first` on, into a buffer.
     template <bool Biased, class T = Output> MT_DEVICE void stage(const SlabSums& sums, u32 first, u8* at) const {
-        MT_UNROLL for (u32 row = 0; row < Config::store_rows; row += 32 / sizeof(T)) {
+        MT_UNROLL for (u32 row = 0; row < store_rows; row += 32 / sizeof(T)) {
             u32 packed[4];
             MT_UNROLL for (u32 j = 0; j < 4 / sizeof(T); ++j) {
                 const u32 group = (first + row) / 8 + j;
@@ -52,7 +54,7 @@ class WarpOutput {
     // For a D that TMA cannot describe, and for ragged rows: a TMA store runs on to the next 16
     // bytes, into padding that belongs to the caller.
     MT_DEVICE void copy_out(const u8* at, u32 row, u32 column) const {
-        constexpr u32 lanes = least(Config::store_rows, 32u), each = Config::store_rows / lanes, step = 32 / lanes;
+        constexpr u32 lanes = least(store_rows, 32u), each = store_rows / lanes, step = 32 / lanes;
         const u32 i = lane % lanes, j = lane / lanes;
         Output held[16 / step][each];
         MT_UNROLL for (u32 line = 0; line < 16; line += step)
@@ -68,7 +70,7 @@ class WarpOutput {
     MT_DEVICE void send_plain(const WarpSums& sums) {
         const GemmArgs& gemm = args.gemm;
         MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
-            MT_UNROLL for (u32 first = 0; first < Config::width; first += Config::store_rows) {
+            MT_UNROLL for (u32 first = 0; first < Config::width; first += store_rows) {
                 const u32 row = first_along + first, column = first_line + 64 * slab;
                 if (row >= gemm.m || column >= gemm.n) continue;
                 u8* at = room + (buffer ^= buffer_bytes);
@@ -78,7 +80,7 @@ class WarpOutput {
                 else stage<false>(sums[slab], first, at);
                 fence_for_tma();
                 wave_barrier();
-                const bool whole_chunks = row + Config::store_rows <= gemm.m || gemm.m * sizeof(Output) % 16 == 0;
+                const bool whole_chunks = row + store_rows <= gemm.m || gemm.m * sizeof(Output) % 16 == 0;
                 if (!(gemm.flags & D_MAPPED) || !whole_chunks) copy_out(at, row, column);
                 else if (lane == 0) tma_store(args.map_d, row, column, entry, shared_address(at));
                 tma_commit_stores();
@@ -108,7 +110,10 @@ class WarpOutput {
     }
 
   public:
-    MT_DEVICE WarpOutput(const TmaArgs& args, u8* room) : args(args), room(room) {}
+    MT_DEVICE WarpOutput(const TmaArgs& args, u8* room) : args(args), room(room), alpha(f32(args.gemm.alpha_re)) {
+        if (Config::scaled && args.gemm.scale_a) alpha *= load<f32>(args.gemm.scale_a);
+        if (Config::scaled && args.gemm.scale_b) alpha *= load<f32>(args.gemm.scale_b);
+    }
 
     // Everything that needs no sums, so that it can run under the last wgmmas. The warp's part
     // starts `row` and `column` into the worker's tile.
@@ -121,9 +126,6 @@ class WarpOutput {
         plain = Config::store_rows > 0 && !to.partial && !gemm.activation
              && !(gemm.flags & (READ_C | BIAS_PER_COLUMN | SCALE_A_VECTOR | SCALE_B_VECTOR))
              && (!same<T, i32> || (gemm.alpha_re == 1 && !gemm.bias && !gemm.scale_a && !gemm.scale_b));
-        alpha = f32(gemm.alpha_re);
-        if (Config::scaled && gemm.scale_a) alpha *= load<f32>(gemm.scale_a);
-        if (Config::scaled && gemm.scale_b) alpha *= load<f32>(gemm.scale_b);
         MT_UNROLL for (u32 i = 0; i < 2 * bias_registers; ++i) {
             const u32 index = least(first_along + i / 2 * 64 + 2 * lane + i % 2, gemm.m - 1);
             bias[i / 2][i % 2] = plain && gemm.bias ? convert<f32>(load<T>(gemm.bias + u64(index) * sizeof(T))) : 0;

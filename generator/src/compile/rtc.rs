@@ -123,6 +123,10 @@ pub(super) fn nvrtc(arch: Arch) -> Result<Compiler> {
     Ok(Compiler {
         tool: Tool::Rtc(rtc),
         identity: format!("nvrtc {major}.{minor}"),
-        options: vec![format!("--gpu-architecture={arch}{suffix}"), "--std=c++17".into()],
+        options: vec![
+            format!("--gpu-architecture={arch}{suffix}"),
+            "--std=c++17".into(),
+            "-w".into(),
+        ],
     })
 }

@@ -31,7 +31,8 @@ pub struct StagedOperand {
     /// Stacks that each thread moves for one tile.
     pub rounds: u32,
     /// A cell's place among eight is XORed with `(k / swizzle_depth) % 8`, rotated left by
-    /// `swizzle_rotation` bits, and with `(row / swizzle_rows) & swizzle_row_mask`.
+    /// `swizzle_rotation` bits, and with `(row / swizzle_rows) & swizzle_row_mask`. A skewed
+    /// layout adds the same terms, unmasked.
     pub swizzle_depth: u32,
     /// See `swizzle_depth`.
     pub swizzle_rotation: u32,
@@ -56,6 +57,8 @@ pub struct Staged {
     pub wide_offsets: bool,
     /// Whether LDS addresses are permuted.
     pub swizzle: bool,
+    /// Whether that is by shifting cells and not by XOR. It takes more LDS and fewer registers.
+    pub skewed: bool,
     /// Whether the loop keeps one set of operands, and fixes the order of its instructions.
     pub interleaved: bool,
     /// Waves along m.
@@ -140,7 +143,8 @@ impl Staged {
         let run_depth = power_of_two_in(depth / instruction.k_groups(), longest[0].max(longest[1]))
             .max(cell_depth);
         let covered = [atom_m * atoms_m * waves_m, atom_n * atoms_n * waves_n];
-        let lds_rows = covered.map(|rows| rows.next_multiple_of(8 * cell_rows));
+        let swizzle = given.swizzle.unwrap_or(true);
+        let (skewed, mut stage_elements) = (swizzle && !arch.is_amd(), 0);
         let operands = [0, 1].map(|side| {
             let (rows, k_major, vector) = (given.macro_tile[side], k_major[side], vectors[side]);
             let loads = rows * depth / vector;
@@ -149,10 +153,17 @@ impl Staged {
             let stack = tallest.min(loads.div_ceil(threads).next_power_of_two());
             let swizzle_depth = if k_major { vector.max(run_depth) } else { run_depth };
             let vector_cells = (vector / cell_rows).max(1);
+            let row_skew =
+                if skewed && !k_major && vector_cells > 1 { covered[side] / 8 } else { 0 };
+            let lds_rows = (covered[side] + row_skew).next_multiple_of(8 * cell_rows);
+            let k_skew =
+                if skewed { (depth / swizzle_depth * 9 / 4).next_multiple_of(8) } else { 0 };
+            let lds_offset = stage_elements;
+            stage_elements += lds_rows * depth + k_skew * cell_depth * cell_rows;
             StagedOperand {
                 rows,
-                lds_rows: lds_rows[side],
-                lds_offset: side as u32 * lds_rows[0] * depth,
+                lds_rows,
+                lds_offset,
                 k_major,
                 vector,
                 stack,
@@ -164,7 +175,6 @@ impl Staged {
             }
         });
 
-        let stage_elements = (lds_rows[0] + lds_rows[1]) * depth;
         let (stage_bytes, share) = (stage_elements * operand_bytes, lds_share(arch, occupancy));
         let stages = given.stages.unwrap_or(if 2 * stage_bytes <= share { 2 } else { 1 });
         require!(
@@ -197,7 +207,7 @@ impl Staged {
         let by_registers = (occupancy..=16)
             .rfind(|&blocks| arch.registers_per_lane(waves * blocks) >= sums * 3 / 2 + 56);
 
-        let (guarded, swizzle) = (given.guarded.unwrap_or(true), given.swizzle.unwrap_or(true));
+        let guarded = given.guarded.unwrap_or(true);
         let choice = match instruction.lanes {
             LaneMap::Fma => InstructionChoice::Fma,
             _ => InstructionChoice::Matrix(instruction.shape),
@@ -222,6 +232,7 @@ impl Staged {
                 guarded,
                 wide_offsets: edge,
                 swizzle,
+                skewed,
                 interleaved,
                 waves_m,
                 waves_n,

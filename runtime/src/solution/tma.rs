@@ -132,7 +132,9 @@ impl Tma {
         let promote = input.is_fp8();
         let sums = (slabs + u32::from(promote)) * width / 2;
         let evenly = arch.registers_per_lane((4 * groups + 1) * occupancy);
-        let rebalance = occupancy == 1 && groups > 1 && sums + 64 > evenly;
+        // One wgmma must fit in the registers that a thread starts with.
+        let rebalance =
+            occupancy == 1 && groups > 1 && sums + 64 > evenly && width / 2 + 32 <= evenly;
         let producer_registers = if groups == 2 { 40 } else { 32 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };
