@@ -35,16 +35,33 @@ MT_DEVICE void await_earlier_kernels() {
 #endif
 }
 
+// Global accesses are PTX because NVRTC 13.0 can loop for ever when it infers their address space.
+#define MT_LOAD(form, ...) \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, " form "; }" : __VA_ARGS__ : "r"(u32(wanted)), "l"(base + offset))
+
+template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
+    if constexpr (Bytes == 1) MT_LOAD("%1, 0; @p ld.global.u8 %0, [%2]", "+r"(to[0]));
+    if constexpr (Bytes == 2) MT_LOAD("%1, 0; @p ld.global.u16 %0, [%2]", "+r"(to[0]));
+    if constexpr (Bytes == 4) MT_LOAD("%1, 0; @p ld.global.u32 %0, [%2]", "+r"(to[0]));
+    if constexpr (Bytes == 8) MT_LOAD("%2, 0; @p ld.global.v2.u32 {%0, %1}, [%3]", "+r"(to[0]), "+r"(to[1]));
+    if constexpr (Bytes == 16)
+        MT_LOAD("%4, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%5]", "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3]));
+}
+
 template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
-    return *(const Unit<Bytes>*)__cvta_global_to_generic(address);
+    Words<Bytes> words{};
+    read_global_if<Bytes>(true, address, 0, words);
+    return to_unit<Bytes>(words);
 }
 
 template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value) {
-    *(Unit<Bytes>*)__cvta_global_to_generic(address) = value;
-}
-
-template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
-    if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + offset));
+    const Words<Bytes> x = to_words<Bytes>(value);
+    if constexpr (Bytes == 1) asm volatile("st.global.u8 [%0], %1;" ::"l"(address), "r"(x[0]));
+    if constexpr (Bytes == 2) asm volatile("st.global.u16 [%0], %1;" ::"l"(address), "r"(x[0]));
+    if constexpr (Bytes == 4) asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(x[0]));
+    if constexpr (Bytes == 8) asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(x[0]), "r"(x[1]));
+    if constexpr (Bytes == 16)
+        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]));
 }
 
 template <u32 Bytes, Phase> MT_DEVICE Unit<Bytes> read_lds(const u8* at) { return *(const Unit<Bytes>*)at; }
