@@ -92,7 +92,11 @@ fn sizes_are_not_bounded_by_launch_limits() {
             tasks.push(task(Case::tight(family, sizes), alike));
         }
     }
-    tasks.retain(|task| !task.solutions.is_empty());
+    // Comparing so many columns is slow, so each task's solutions are spread over the cores.
+    let spread = |long: &Task| -> Vec<_> {
+        long.solutions.chunks(8).map(|some| task(long.case.clone(), some)).collect()
+    };
+    let tasks: Vec<_> = tasks.iter().flat_map(spread).collect();
     check_tasks(&CONTEXT, &tasks);
 }
 

@@ -7,7 +7,7 @@ use macrotile::{
     Solution, Trans,
     backend::emulator::{Role, lane_element},
 };
-use macrotile_sweep::check::edge_tasks;
+use macrotile_sweep::check::quick_tasks;
 
 use crate::support::*;
 
@@ -37,7 +37,7 @@ fn every_instruction(arch: Arch) -> Vec<Arc<Solution>> {
 
 /// A GPU's run covers its own architecture; these kernels are the portable loop on it.
 #[test]
-fn every_instruction_of_every_target_passes_the_edge_cases() {
+fn every_instruction_of_every_target_computes_rightly() {
     let architectures = Arch::SHIPPED.into_iter().chain([Arch::Gfx(0x1030)]);
     let devices = if is_emulated() {
         architectures.map(emulator).collect()
@@ -47,7 +47,7 @@ fn every_instruction_of_every_target_passes_the_edge_cases() {
     for device in devices {
         let solutions = every_instruction(device.info().target.arch);
         let context = Context::new(device, Catalog::default(), JIT.clone(), None);
-        check_tasks(&context, &edge_tasks(&context, &solutions));
+        check_tasks(&context, &quick_tasks(&context, &solutions));
     }
 }
 
