@@ -2,19 +2,45 @@
 //!
 //! With the `jit` feature, which is on by default, `open` gives a [`Context`] that compiles
 //! kernels on first use. Without it, [`open_bundle`] runs kernels that `macrotile generate` made.
+//!
+//! ```no_run
+//! use macrotile::{Gemm, Queue, Shape};
+//!
+//! let queue = Queue::open()?;
+//! let a = queue.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+//! let mut d = queue.zeros::<f32>(4)?;
+//! let shape = Shape::row_major(2, 3);
+//! Gemm::new(a.view(shape)?, a.view(shape.transposed())?, d.view_mut(Shape::row_major(2, 2))?)
+//!     .run(&queue)?;
+//! assert_eq!(queue.download(&d)?, [14.0, 32.0, 32.0, 77.0]);
+//! # Ok::<(), macrotile::Error>(())
+//! ```
+//!
+//! [`Gemm`] and [`HostGemm`] are safe. A framework with its own pointers, stream and workspace
+//! uses [`Context::plan`] and [`Plan::launch`], or [`RawGemm`] if it thinks in strides.
 
 #[cfg(feature = "jit")]
 mod builtin;
+mod host;
+mod scratch;
+mod strided;
+mod typed;
 
 use std::sync::Arc;
 
 #[cfg(feature = "jit")]
 pub use builtin::{builtin_catalog, logic_at, open, user_logic};
+pub use half::{bf16, f16};
+pub use host::{Block, HostGemm, Residence, Tiling, Unfinished};
 #[cfg(feature = "jit")]
 pub use macrotile_formats as formats;
 #[cfg(feature = "jit")]
 pub use macrotile_generator as generator;
 pub use macrotile_runtime::*;
+pub use num_complex::Complex32;
+pub use scratch::Scratch;
+pub use strided::{RawGemm, RawMatrix, gemm_with_allocator};
+pub use typed::*;
 
 /// Opens a device with a bundle's kernels and tables. Nothing is compiled.
 pub fn open_bundle(id: DeviceId, bundle: Bundle) -> Result<Context> {

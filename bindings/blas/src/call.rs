@@ -1,0 +1,87 @@
+//! One column-major call, whichever interface it came through.
+
+use std::ffi::c_int;
+
+use macrotile::{Block, Matrix, Op, Operands, Problem, Trans};
+
+use crate::{Number, cpu, device};
+
+#[derive(Clone, Copy)]
+pub struct Call<T> {
+    pub op_a: Op,
+    pub op_b: Op,
+    pub m: c_int,
+    pub n: c_int,
+    pub k: c_int,
+    pub alpha: T,
+    pub a: *const T,
+    pub lda: c_int,
+    pub b: *const T,
+    pub ldb: c_int,
+    pub beta: T,
+    pub c: *mut T,
+    pub ldc: c_int,
+}
+
+impl<T: Number> Call<T> {
+    /// C' = B' A', which is how a row-major product looks from here.
+    pub fn transposed(self) -> Self {
+        let Self { op_a, op_b, m, n, a, lda, b, ldb, .. } = self;
+        Self { op_a: op_b, op_b: op_a, m: n, n: m, a: b, lda: ldb, b: a, ldb: lda, ..self }
+    }
+
+    /// The position in Fortran's list of the first argument that is wrong.
+    pub fn bad_argument(&self) -> Option<c_int> {
+        let rows_a = if self.op_a == Op::N { self.m } else { self.k };
+        let rows_b = if self.op_b == Op::N { self.k } else { self.n };
+        let rules = [
+            (3, self.m, 0),
+            (4, self.n, 0),
+            (5, self.k, 0),
+            (8, self.lda, rows_a.max(1)),
+            (10, self.ldb, rows_b.max(1)),
+            (13, self.ldc, self.m.max(1)),
+        ];
+        rules.into_iter().find(|&(_, value, least)| value < least).map(|rule| rule.0)
+    }
+
+    /// Computes C. What the device does not finish, the CPU does.
+    ///
+    /// # Safety
+    /// No argument may be bad, and the matrices must be as they say.
+    pub unsafe fn run(&self) {
+        let no_product = self.k == 0 || self.alpha == T::zero();
+        if self.m == 0 || self.n == 0 || (no_product && self.beta == T::one()) {
+            return;
+        }
+        // SAFETY: passed on to the caller; each block is within C.
+        unsafe {
+            match device::gemm(self) {
+                None => cpu::gemm(self),
+                Some(left) => left.into_iter().for_each(|block| cpu::gemm(&self.block(block))),
+            }
+        }
+    }
+
+    /// The call that computes one block of C.
+    fn block(&self, [rows, columns]: Block) -> Self {
+        let (row, column) = (rows.start as usize, columns.start as usize);
+        Self {
+            m: (rows.end - rows.start) as c_int,
+            n: (columns.end - columns.start) as c_int,
+            a: self.a.wrapping_add(row * if self.op_a == Op::N { 1 } else { self.lda as usize }),
+            b: self.b.wrapping_add(column * if self.op_b == Op::N { self.ldb as usize } else { 1 }),
+            c: self.c.wrapping_add(row + column * self.ldc as usize),
+            ..*self
+        }
+    }
+
+    pub fn describe(&self) -> (Problem, Operands) {
+        let sizes = [self.m, self.n, self.k].map(|size| size as u64);
+        let lds = Matrix::ALL.into_iter().zip([self.lda, self.ldb, self.ldc, self.ldc]);
+        let tight = Problem::new(T::DTYPE, Trans(self.op_a, self.op_b), sizes);
+        let problem = lds.fold(tight, |problem, (matrix, ld)| problem.with_ld(matrix, ld as u64));
+        let operands = Operands::new(self.a as u64, self.b as u64, self.c as u64);
+        (problem, Operands { alpha: self.alpha.widen(), beta: self.beta.widen(), ..operands })
+    }
+}

@@ -1,0 +1,8 @@
+//! `libmacrotile.so`. `types.rs` and `calls.rs` are the source of `macrotile.h`.
+
+#![allow(non_camel_case_types, reason = "these are C's names")]
+
+mod boundary;
+mod calls;
+mod miopen;
+mod types;

@@ -1,0 +1,234 @@
+//! A device, and the three ways in which the package uses it.
+
+use std::sync::Arc;
+
+use macrotile::{
+    Buffer, Context, DeviceId, Error, HostGemm, Matrix, RawStream, Residence, Result, Scratch,
+    Stream, Tiling,
+    backend::{Command, Transfer},
+    gemm_with_allocator,
+};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::{
+    LayoutError,
+    array::{Array, offsets},
+    dlpack,
+    product::{Epilogue, Product},
+    to_python,
+};
+
+/// An open device.
+#[pyclass(frozen, module = "macrotile._native")]
+pub struct Device {
+    context: Arc<Context>,
+    host: Mutex<Option<HostState>>,
+}
+
+/// What products of host arrays keep between calls.
+struct HostState {
+    tiled: HostGemm,
+    stream: Stream,
+    /// A, B, C, D, the bias and the workspace, for what is not tiled.
+    scratch: [Scratch; 6],
+}
+
+/// Device memory for a result or a copy.
+#[pyclass(frozen, module = "macrotile._native")]
+pub struct Memory(Arc<Buffer>);
+
+#[pymethods]
+impl Memory {
+    #[getter]
+    fn address(&self) -> u64 {
+        self.0.address()
+    }
+
+    /// A DLPack capsule for an array in this memory.
+    fn export<'py>(
+        &self,
+        py: Python<'py>,
+        array: Array,
+        device: (i32, i32),
+    ) -> PyResult<Bound<'py, PyAny>> {
+        dlpack::export(py, self.0.clone(), array, device)
+    }
+}
+
+#[pymethods]
+impl Device {
+    /// With no name, takes `MACROTILE_DEVICE`, or else the first GPU.
+    #[new]
+    fn new(py: Python, name: Option<&str>) -> PyResult<Self> {
+        let id =
+            name.map_or_else(|| DeviceId::from_env().map(Option::unwrap_or_default), str::parse);
+        let context = py.detach(|| macrotile::open(id?)).map_err(to_python)?;
+        Ok(Self { context: Arc::new(context), host: Mutex::default() })
+    }
+
+    /// Enqueues a product of device arrays. `allocate(bytes)` returns None, or the address of a
+    /// workspace and the object that owns it, which is dropped as soon as the kernels are enqueued.
+    #[expect(clippy::too_many_arguments, reason = "one flat call keeps the host's cost low")]
+    fn multiply(
+        &self,
+        py: Python,
+        a: Array,
+        b: Array,
+        c: Option<Array>,
+        d: Array,
+        epilogue: Epilogue,
+        tf32: bool,
+        stream: usize,
+        allocate: Py<PyAny>,
+    ) -> PyResult<()> {
+        let gemms = Product::new(a, b, c, d, epilogue, tf32)?.gemms()?;
+        for (problem, operands) in gemms {
+            let (mut owner, mut raised) = (None, None);
+            let workspace = |bytes| {
+                let given = Python::attach(|py| {
+                    allocate.call1(py, (bytes,))?.extract::<Option<(u64, Py<PyAny>)>>(py)
+                });
+                let given = given.map_err(|error| {
+                    raised = Some(error);
+                    Error::argument("workspace", "its allocator raised")
+                });
+                Ok(owner.insert(given?.ok_or(Error::OutOfMemory(bytes))?).0)
+            };
+            // SAFETY: the package passes live arrays of this device, and an allocator ordered on the stream.
+            let outcome = py.detach(|| unsafe {
+                gemm_with_allocator(
+                    &self.context,
+                    &problem,
+                    &operands,
+                    RawStream(stream),
+                    workspace,
+                )
+            });
+            outcome.map_err(|error| raised.unwrap_or_else(|| to_python(error)))?;
+        }
+        Ok(())
+    }
+
+    /// Multiplies host arrays, and waits.
+    fn multiply_host(
+        &self,
+        py: Python,
+        a: Array,
+        b: Array,
+        c: Option<Array>,
+        d: Array,
+        epilogue: Epilogue,
+    ) -> PyResult<()> {
+        let product = Product::new(a, b, c, d, epilogue, false)?;
+        let Some((problem, operands)) = product.gemms()?.pop() else { return Ok(()) };
+        let d = &product.arrays[3];
+        let bytes = d.shape.iter().product::<u64>() * d.dtype.bytes() as u64;
+        // Downloading D whole would overwrite whatever lies in its gaps.
+        if !product.is_plain() && d.span().end - d.span().start != bytes {
+            return Err(LayoutError::new_err("out"));
+        }
+        py.detach(|| {
+            let mut slot = self.host.lock();
+            let state =
+                slot.take().map_or_else(|| HostState::new(&self.context), Ok).map_err(to_python)?;
+            let state = slot.insert(state);
+            // SAFETY: the package passes live host arrays.
+            unsafe {
+                if product.is_plain() {
+                    let outcome = state.tiled.run_raw(&problem, &operands, Residence::Host);
+                    return outcome.map_err(|failure| to_python(failure.cause));
+                }
+                state.run_whole(&self.context, product, operands.uses(&problem, Matrix::C))
+            }
+        })
+    }
+
+    fn allocate(&self, bytes: usize) -> PyResult<Memory> {
+        Ok(Memory(Arc::new(self.context.device().alloc(bytes).map_err(to_python)?)))
+    }
+
+    /// Enqueues `to[...] = source` on the null stream, for arrays whose framework cannot do it.
+    fn assign(&self, py: Python, to: Array, source: Array) -> PyResult<()> {
+        let (source, element) =
+            (source.broadcast("an operand", &to.shape)?, to.dtype.bytes() as i64);
+        let strides =
+            source.strides.iter().zip(&to.strides).map(|(from, to)| [from * element, to * element]);
+        let mut axes: Vec<_> = to.shape.iter().copied().zip(strides).collect();
+        // One copy can walk one axis, and only forwards.
+        let forwards = (0..axes.len()).filter(|&axis| axes[axis].1.iter().all(|&pitch| pitch > 0));
+        let longest = forwards.max_by_key(|&axis| axes[axis].0);
+        let (count, pitches) = longest.map_or((1, [element; 2]), |axis| axes.remove(axis));
+        let copy = |[from_offset, to_offset]: [i64; 2]| {
+            let line = Transfer {
+                from: source.address.wrapping_add_signed(from_offset),
+                from_pitch: pitches[0] as usize,
+                to: to.address.wrapping_add_signed(to_offset),
+                to_pitch: pitches[1] as usize,
+                column_bytes: element as usize,
+                columns: count as usize,
+            };
+            // SAFETY: the package passes live arrays of this device and of one type.
+            unsafe {
+                self.context.device().backend().enqueue(Command::Copy(line), RawStream::default())
+            }
+        };
+        py.detach(|| offsets(&axes).try_for_each(copy)).map_err(to_python)
+    }
+
+    /// Waits for the null stream.
+    fn synchronize(&self, py: Python) -> PyResult<()> {
+        // SAFETY: the null stream is always live.
+        py.detach(|| unsafe { self.context.device().backend().synchronize(RawStream::default()) })
+            .map_err(to_python)
+    }
+}
+
+impl HostState {
+    fn new(context: &Arc<Context>) -> Result<Self> {
+        let tiled = HostGemm::new(context.clone(), Tiling::default())?;
+        Ok(Self { tiled, stream: context.device().stream()?, scratch: Default::default() })
+    }
+
+    /// Uploads every array whole, multiplies, and downloads D.
+    ///
+    /// # Safety
+    /// The arrays must be in host memory, and D must have no gaps.
+    unsafe fn run_whole(
+        &mut self,
+        context: &Context,
+        mut product: Product,
+        reads_c: bool,
+    ) -> PyResult<()> {
+        let Self { stream, scratch: [copies @ .., workspace], .. } = self;
+        let mut reserve = |bytes| Ok(workspace.reserve(context.device(), bytes)?.address());
+        // SAFETY: each span is one of the caller's arrays, or scratch of its size.
+        let copy = |from, to, bytes| unsafe {
+            stream.enqueue(Command::Copy(Transfer::contiguous(from, to, bytes)))
+        };
+        let result = product.arrays[3].span();
+        let read = [true, true, reads_c, false, true];
+        for ((array, scratch), read) in
+            product.arrays.iter_mut().chain(&mut product.bias).zip(copies).zip(read)
+        {
+            let bytes = (array.span().end - array.address) as usize;
+            let address = scratch.reserve(context.device(), bytes).map_err(to_python)?.address();
+            if read && bytes > 0 {
+                copy(array.address, address, bytes)
+                    .and_then(|()| stream.synchronize())
+                    .map_err(to_python)?;
+            }
+            array.address = address;
+        }
+        for (problem, operands) in product.gemms()? {
+            // SAFETY: every array is in scratch now, which only this stream uses.
+            unsafe {
+                gemm_with_allocator(context, &problem, &operands, stream.raw(), &mut reserve)
+            }
+            .map_err(to_python)?;
+        }
+        let bytes = (result.end - result.start) as usize;
+        copy(product.arrays[3].address, result.start, bytes).map_err(to_python)?;
+        stream.synchronize().map_err(to_python)
+    }
+}

@@ -1,0 +1,11 @@
+//! The safe interface: typed memory, views that check their bounds, and a builder for the GEMM.
+
+mod element;
+mod gemm;
+mod queue;
+mod view;
+
+pub use element::{BlasElement, Element, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, Scalar};
+pub use gemm::Gemm;
+pub use queue::{DeviceVec, Queue};
+pub use view::{Shape, View};
