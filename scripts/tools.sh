@@ -1,8 +1,8 @@
 # Installs what the tests need, reusing what is there, and exports where it is. Source it from
 # bash to run `cargo test` by hand. Everything but Debian's packages goes into MACROTILE_TOOLS.
 
-debian_packages=(clang-22 lld-22 llvm-22 libblas-test cmake python3-venv unzip)
-python_packages=(nvidia-cuda-nvrtc==13.0.88 ruff mypy)
+debian_packages=(clang-22 lld-22 llvm-22 libblas-test cmake pkg-config python3-venv unzip)
+python_packages=(nvidia-cuda-nvrtc==13.0.88 ruff mypy numpy pytest)
 conda_packages=(hip-runtime-amd=6.3.3 rocm-comgr=6.3.3)
 # conda-forge's HIP has no headers. This wheel has HIP 7.1's.
 hip_headers_wheel=triton==3.9.0

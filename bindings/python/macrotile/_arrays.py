@@ -1,0 +1,97 @@
+"""NumPy's arrays, and CuPy's, which behave alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy
+
+from ._dlpack import HOST_KINDS, as_kind_of, place_of
+from ._framework import Framework, open_device
+from ._native import LayoutError
+
+if TYPE_CHECKING:
+    from ._native import Description, Epilogue
+
+
+class NumPy(Framework):
+    def adopt(self, array: Any, name: str) -> Any:
+        if isinstance(array, numpy.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array, and its mask would be lost")
+        if not isinstance(array, numpy.ndarray):
+            if place_of(array, name)[0] not in HOST_KINDS:
+                raise ValueError(f"{name} is on a GPU, and a is on the host")
+            array = numpy.from_dlpack(array)
+        if name == "out" and not array.flags.writeable:
+            raise ValueError("out is read-only")
+        return numpy.asarray(array)
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def describe(self, array: Any, name: str) -> Description:
+        size = array.itemsize or 1
+        if not array.dtype.isnative or any(stride % size for stride in array.strides):
+            raise LayoutError(name)
+        strides = [stride // size for stride in array.strides]
+        return self.address(array), array.dtype.name, array.shape, strides, False
+
+    def type_of(self, array: Any) -> str:
+        return str(array.dtype.name)
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        return numpy.empty(shape, dtype)
+
+    def finish(self, result: Any, a: Any, out: Any) -> Any:
+        if out is not None:
+            return out
+        return result if isinstance(a, numpy.ndarray) else as_kind_of(a, result)
+
+
+class CuPy(NumPy):
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.cupy, self.place = cupy, cupy.cuda.Device(index)
+        self.device = open_device(f"{'hip' if cupy.cuda.runtime.is_hip else 'cuda'}:{index}")
+
+    def adopt(self, array: Any, name: str) -> Any:
+        if not isinstance(array, self.cupy.ndarray):
+            if place_of(array, name)[0] in HOST_KINDS:
+                raise ValueError(f"{name} is on the host, and a is on a GPU")
+            array = self.cupy.from_dlpack(array)
+        if array.device.id != self.place.id:
+            raise ValueError(f"{name} is on GPU {array.device.id}, and a is on {self.place.id}")
+        return array
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        with self.place:
+            return self.cupy.empty(tuple(shape), dtype)
+
+    def assign(self, to: Any, source: Any) -> None:
+        with self.place:
+            to[...] = source
+
+    def run(
+        self,
+        a: Description,
+        b: Description,
+        c: Description | None,
+        d: Description,
+        epilogue: Epilogue,
+    ) -> None:
+        with self.place:
+            stream = self.cupy.cuda.get_current_stream().ptr
+            self.device.multiply(a, b, c, d, epilogue, False, stream, self.workspace)
+
+    def workspace(self, size: int) -> tuple[int, object] | None:
+        try:
+            memory = self.cupy.cuda.alloc(size)
+        except MemoryError:
+            return None
+        return memory.ptr, memory
+
+    def finish(self, result: Any, a: Any, out: Any) -> Any:
+        return result if out is None else out

@@ -1,0 +1,44 @@
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+# Address, type, shape, strides in elements, and whether it is read conjugated.
+Description: TypeAlias = tuple[int, str, Sequence[int], Sequence[int], bool]
+# alpha, beta, bias and activation.
+Epilogue: TypeAlias = tuple[complex, complex, Description | None, str | None]
+
+__version__: str
+
+class LayoutError(ValueError): ...
+
+class Memory:
+    @property
+    def address(self) -> int: ...
+    def export(self, array: Description, device: tuple[int, int]) -> object: ...
+
+class Device:
+    def __init__(self, name: str | None) -> None: ...
+    def multiply(
+        self,
+        a: Description,
+        b: Description,
+        c: Description | None,
+        d: Description,
+        epilogue: Epilogue,
+        tf32: bool,
+        stream: int,
+        allocate: Callable[[int], tuple[int, object] | None],
+    ) -> None: ...
+    def multiply_host(
+        self,
+        a: Description,
+        b: Description,
+        c: Description | None,
+        d: Description,
+        epilogue: Epilogue,
+    ) -> None: ...
+    def allocate(self, bytes: int) -> Memory: ...
+    def assign(self, to: Description, source: Description) -> None: ...
+    def synchronize(self) -> None: ...
+
+def result_of(a: Description, b: Description) -> tuple[list[int], str]: ...
+def read_capsule(capsule: object) -> tuple[int, str, list[int], list[int] | None, bool]: ...

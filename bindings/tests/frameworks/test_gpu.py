@@ -1,0 +1,90 @@
+"""What only a GPU can show: streams, graphs, and the tensors of PyTorch, CuPy and JAX."""
+
+import os
+
+import cupy
+import macrotile
+import macrotile.torch
+import numpy as np
+import pytest
+import torch
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def integers(*shape):
+    return torch.randint(-2, 3, shape, device="cuda").bfloat16()
+
+
+def exact(a, b):
+    return (a.cpu().double() @ b.cpu().double()).to(a.dtype).cuda()
+
+
+@pytest.fixture
+def enabled():
+    macrotile.torch.enable()
+    yield
+    macrotile.torch.disable()
+
+
+def test_work_follows_the_current_stream():
+    # Odd sizes and a long k, so that each call needs workspace.
+    a, b = integers(65, 8191), integers(8191, 63)
+    expected = exact(a, b)
+    macrotile.matmul(a, b)
+    torch.cuda.synchronize()
+    results = []
+    for factor in (1, 2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            late = torch.zeros_like(a)
+            torch.cuda._sleep(50_000_000)
+            late += factor * a
+            results += [(factor, macrotile.matmul(late, b)) for _ in range(100)]
+    torch.cuda.synchronize()
+    assert all(torch.equal(result, factor * expected) for factor, result in results)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_graph_captures_a_shapes_first_call(enabled):
+    a, b = integers(129, 4099).half(), integers(4099, 131).half()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = a @ b
+    for _ in range(2):
+        a.copy_(integers(129, 4099))
+        graph.replay()
+        assert torch.equal(result, exact(a, b))
+
+
+def test_cupy_arrays_on_their_stream():
+    with cupy.cuda.Stream(non_blocking=True):
+        a = cupy.asarray(np.arange(40 * 30, dtype=np.float32).reshape(40, 30) % 5)
+        for left, right in ((a, a.T), (a[::2, ::-3], a[:10])):
+            result = macrotile.matmul(left, right)
+            np.testing.assert_array_equal(result.get(), left.get() @ right.get())
+
+
+class Foreign:
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+def test_any_dlpack_tensor():
+    a, b = integers(40, 60)[::2, ::2], integers(30, 50)
+    result = torch.from_dlpack(macrotile.matmul(Foreign(a), Foreign(b)))
+    assert torch.equal(result, exact(a, b))
+    assert torch.equal(macrotile.matmul(a, Foreign(b)), exact(a, b))
+
+
+def test_jax_arrays():
+    import jax
+
+    host = np.arange(12, dtype=np.float32).reshape(3, 4)
+    result = macrotile.matmul(jax.device_put(host), jax.device_put(host.T))
+    assert isinstance(result, jax.Array)
+    np.testing.assert_array_equal(np.asarray(result), host @ host.T)
+
+
+def test_large_numpy_arrays():
+    a = np.random.default_rng(0).integers(-4, 5, (3001, 4099)).astype(np.float64)
+    np.testing.assert_array_equal(macrotile.matmul(a, a.T), a @ a.T)

@@ -1,0 +1,177 @@
+"""`macrotile.torch`. With a GPU these use it; without one, CPU tensors go to the emulator."""
+
+import contextlib
+import warnings
+
+import macrotile
+import macrotile.torch as adapter
+import pytest
+import torch
+from macrotile._framework import open_device
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Spy:
+    """A device that lists the products which it completes."""
+
+    def __init__(self, device):
+        self.device, self.calls = device, []
+
+    def multiply(self, a, b, c, d, epilogue, tf32, stream, allocate):
+        self.device.multiply(a, b, c, d, epilogue, tf32, stream, allocate)
+        self.calls.append({"type": a[1], "tf32": tf32, "bias": epilogue[2] is not None})
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    if DEVICE == "cuda":
+        tensors = adapter._gpu(0)
+    else:
+        tensors = adapter._GpuTensors(torch.device("cpu"), open_device(None), lambda: 0)
+        monkeypatch.setattr(adapter, "_gpu", lambda index: tensors)
+    spy = Spy(tensors.device)
+    monkeypatch.setattr(tensors, "device", spy)
+    torch.manual_seed(0)
+    return spy.calls
+
+
+@contextlib.contextmanager
+def enabled():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        adapter.enable() if DEVICE == "cuda" else adapter._register("CPU")
+        try:
+            yield
+        finally:
+            adapter.disable()
+
+
+def integers(*shape, dtype=torch.float32):
+    parts = torch.randint(-2, 3, (2, *shape), device=DEVICE).float()
+    return (torch.complex(*parts) if dtype.is_complex else parts[0]).to(dtype)
+
+
+def same_with_and_without(compute):
+    expected = compute()
+    with enabled():
+        result = compute()
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64], ids=str)
+def test_linear_forward_and_backward(calls, dtype):
+    leaves = [
+        integers(*shape, dtype=dtype).requires_grad_() for shape in ((2, 9, 17), (11, 17), (11,))
+    ]
+    upstream = integers(2, 9, 11, dtype=dtype)
+
+    def step():
+        y = torch.nn.functional.linear(*leaves)
+        return y, torch.autograd.grad(y, leaves, upstream)
+
+    same_with_and_without(step)
+    assert [call["bias"] for call in calls] == [True, False, False]
+
+
+def test_views_broadcasts_and_scalars(calls):
+    a, b, c, x = integers(6, 4), integers(4, 5), integers(6, 5), integers(3, 6, 4)
+    z = integers(4, 4, dtype=torch.complex64)
+    products = [
+        lambda: a[::2, ::2] @ b[:2],
+        lambda: a[1:, 1:] @ b[1:, 1:],
+        lambda: a[:1].expand(6, 4) @ b,
+        lambda: a[:, :0] @ b[:0],
+        lambda: a[:0] @ b,
+        lambda: a.flatten().unfold(0, 4, 1) @ b,
+        lambda: torch.bmm(x, x.mT),
+        lambda: torch.bmm(x.transpose(0, 1), b.expand(6, 4, 5)),
+        lambda: torch.addmm(c, a, b, beta=3, alpha=2),
+        lambda: torch.addmm(c.T.contiguous().T, a, b),
+        lambda: torch.addmm(c[0], a, b, beta=2),
+        lambda: torch.addmm(c[:, :1], a, b),
+        lambda: torch.addmm(c[0, :1], a, b),
+        lambda: torch.addmm(c[:5, 0], a, b),
+        lambda: torch.addmm(c[0, 0], a, b),
+        lambda: torch.addmm(c[0], a[:, :0], b[:0]),
+        lambda: torch.addmm(c * torch.nan, a, b, beta=0),
+        lambda: z.mH @ z.conj(),
+        lambda: torch.addmm(z[0].conj(), z, z, alpha=1j),
+    ]
+    for count, product in enumerate(products, 1):
+        same_with_and_without(product)
+        assert len(calls) == count
+
+
+def test_what_it_cannot_do_is_left_to_pytorch(calls):
+    a = integers(3, 4)
+    mistakes = [
+        lambda: torch.mm(a, a),
+        lambda: torch.mm(a, a.T.double()),
+        lambda: torch.mm(a, a[0]),
+        lambda: torch.bmm(a.expand(2, 3, 4), a.T[None]),
+        lambda: torch.addmm(a, a, a.T),
+        lambda: torch.addmm(a[:, 0].double(), a, a.T),
+    ]
+    for mistake in mistakes:
+        with pytest.raises(RuntimeError) as original:
+            mistake()
+        with enabled(), pytest.raises(original.type):
+            mistake()
+    if DEVICE == "cpu":
+        same_with_and_without(lambda: a.long() @ a.T.long())
+    assert calls == []
+
+
+def test_a_failure_warns_and_gives_pytorchs_result(calls, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(Spy, "multiply", fail)
+    a = integers(2, 3, 3)
+    products = lambda: (a[0] @ a[1], a @ a, torch.addmm(a[0, 0], a[0], a[1], alpha=2))
+    expected = products()
+    with enabled(), pytest.warns(UserWarning, match="no compiler"):
+        torch.testing.assert_close(products(), expected)
+
+
+def test_it_turns_off_and_on(calls):
+    a = integers(3, 3)
+    for turn in (1, 2):
+        with enabled(), torch.inference_mode():
+            assert adapter.is_enabled()
+            torch.mm(a, a)
+        torch.mm(a, a)
+        assert len(calls) == turn and not adapter.is_enabled()
+
+
+def test_autocast_chooses_the_type(calls):
+    a = integers(9, 17)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        same_with_and_without(lambda: a @ a.T)
+    assert [call["type"] for call in calls] == ["bfloat16"]
+
+
+def test_tf32_only_when_pytorch_allows_it(calls):
+    fine = torch.full((128, 128), 1 + 2**-20, device=DEVICE)
+    identity = torch.eye(128, device=DEVICE)
+    with enabled():
+        assert torch.equal(fine @ identity, fine)
+        torch.backends.cuda.matmul.allow_tf32 = True
+        try:
+            torch.testing.assert_close(fine @ identity, fine, rtol=1e-3, atol=0)
+        finally:
+            torch.backends.cuda.matmul.allow_tf32 = False
+        assert torch.equal(fine @ identity, fine)
+    assert [call["tf32"] for call in calls] == [False, True, False]
+
+
+def test_matmul_takes_tensors():
+    a, b, bias = (integers(*shape, dtype=torch.bfloat16) for shape in ((2, 9, 17), (11, 17), (11,)))
+    result = macrotile.matmul(a, b.T, bias=bias, activation="relu")
+    assert torch.equal(result, (a @ b.T + bias).relu())
+    out = torch.zeros(2, 9, 22, dtype=torch.bfloat16, device=DEVICE)
+    macrotile.matmul(a, b.T, out=out[..., ::2])
+    assert torch.equal(out[..., ::2], a @ b.T) and not out[..., 1::2].any()
+    with pytest.raises(ValueError, match="requires a gradient"):
+        macrotile.matmul(a.requires_grad_(), b.T)

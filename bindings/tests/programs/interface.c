@@ -1,0 +1,105 @@
+/* Workspace, batches, epilogues, host matrices and errors. */
+#include <string.h>
+
+#include "check.h"
+
+static void workspace_is_optional(void) {
+    enum { K = 40001 };
+    static float ones[K];
+    for (int i = 0; i < K; i++) ones[i] = 1;
+    float sum = 0, *x = upload(ones, sizeof ones);
+    macrotile_gemm_args args = {.m = 1, .n = 1, .k = K, .alpha = {1}, .beta = {1},
+                                .a = {x, MACROTILE_F32, 1}, .b = {x, MACROTILE_F32, K},
+                                .d = {upload(&sum, sizeof sum), MACROTILE_F32, 1}};
+    size_t bytes;
+    void *workspace;
+    OK(macrotile_prepare(context, &args, &bytes));
+    CHECK(bytes > 0);
+    OK(macrotile_alloc(context, bytes, &workspace));
+    OK(macrotile_gemm(context, &args, workspace, bytes, NULL));
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    OK(macrotile_copy(context, &sum, args.d.data, sizeof sum, NULL));
+    CHECK(sum == 2 * K);
+    OK(macrotile_free(context, workspace));
+    CHECK(macrotile_free(context, workspace) == MACROTILE_BAD_ARGUMENT);
+}
+
+static void batches_take_an_epilogue(void) {
+    float values[] = {1, -2, 3, 4}, bias[] = {10, -7}, d[8] = {0};
+    float *x = upload(values, sizeof values), *out = upload(d, sizeof d);
+    macrotile_gemm_args args = {.m = 2, .n = 2, .k = 1, .alpha = {1},
+                                .batching = MACROTILE_STRIDED, .batch = 2,
+                                .a = {x, MACROTILE_F32, 2, 2}, .b = {x, MACROTILE_F32, 1, 0},
+                                .d = {out, MACROTILE_F32, 2, 4}, .activation = MACROTILE_RELU,
+                                .bias = upload(bias, sizeof bias), .bias_per_column = true};
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    OK(macrotile_copy(context, d, out, sizeof d, NULL));
+    CHECK(!memcmp(d, (float[]){11, 8, 0, 0, 13, 14, 0, 0}, sizeof d));
+
+    args.batching = MACROTILE_POINTERS;
+    args.bias_per_column = false;
+    args.a.data = upload((float *[]){x, x + 2}, 2 * sizeof x);
+    args.b.data = upload((float *[]){x, x + 1}, 2 * sizeof x);
+    args.d.data = upload((float *[]){out + 4, out}, 2 * sizeof x);
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    OK(macrotile_copy(context, d, out, sizeof d, NULL));
+    CHECK(!memcmp(d, (float[]){4, 0, 19, 5, 11, 0, 8, 0}, sizeof d));
+}
+
+static void host_matrices_are_tiled(void) {
+    float a[] = {3, 7, 9, 1, 7}, b[] = {7, 5}, c[10] = {0};
+    const float expected[] = {21, 49, 63, 7, 49, 15, 35, 45, 5, 35};
+    macrotile_gemm_args args = {.m = 5, .n = 2, .k = 1, .alpha = {1}, .a = {a, MACROTILE_F32, 5},
+                                .b = {b, MACROTILE_F32, 1}, .d = {c, MACROTILE_F32, 5}};
+    void *on_device = upload(c, sizeof c);
+    OK(macrotile_host_gemm(context, &args, NULL));
+    CHECK(!memcmp(c, expected, sizeof c));
+    args.d.data = on_device;
+    macrotile_host_options options = {.tile = {4, 2, 1}, .streams = 2, .c_on_device = true};
+    OK(macrotile_host_gemm(context, &args, &options));
+    OK(macrotile_copy(context, c, on_device, sizeof c, NULL));
+    CHECK(!memcmp(c, expected, sizeof c));
+}
+
+#define REFUSED(change, name)                                                           \
+    do {                                                                                \
+        macrotile_gemm_args args = good;                                                \
+        args.change;                                                                    \
+        CHECK(macrotile_gemm(context, &args, NULL, 0, NULL) == MACROTILE_BAD_ARGUMENT); \
+        CHECK(strstr(macrotile_last_error(), "bad " name ":"));                         \
+    } while (0)
+
+static void mistakes_have_a_status_and_a_message(void) {
+    float zeros[4] = {0};
+    macrotile_matrix x = {upload(zeros, sizeof zeros), MACROTILE_F32, 2}, y = x;
+    y.data = upload(zeros, sizeof zeros);
+    const macrotile_gemm_args good = {.m = 2, .n = 2, .k = 2, .alpha = {1}, .a = x, .b = x, .d = y};
+    REFUSED(trans_a = '\xff', "trans");
+    REFUSED(n = -1, "n");
+    REFUSED(k = INT64_MAX, "k");
+    REFUSED(a.ld = 1, "lda");
+    REFUSED(b.type = 99, "b");
+    REFUSED(a.data = NULL, "a");
+    REFUSED(d = x, "d");
+    REFUSED(batch = 2, "batching");
+    REFUSED(activation = 4, "activation");
+    REFUSED(alpha.im = 1, "alpha");
+    CHECK(macrotile_gemm(NULL, &good, NULL, 0, NULL) == MACROTILE_BAD_ARGUMENT);
+    CHECK(macrotile_gemm(context, NULL, NULL, 0, NULL) == MACROTILE_BAD_ARGUMENT);
+
+    macrotile_context *other;
+    void *memory;
+    CHECK(macrotile_open("hip:999", NULL, &other) == MACROTILE_MISSING && !other);
+    CHECK(macrotile_open(NULL, "no such bundle", &other) == MACROTILE_BAD_FILE);
+    CHECK(macrotile_alloc(context, (size_t)1 << 60, &memory) == MACROTILE_OUT_OF_MEMORY);
+}
+
+int main(void) {
+    OK(macrotile_open(NULL, NULL, &context));
+    workspace_is_optional();
+    batches_take_an_epilogue();
+    host_matrices_are_tiled();
+    mistakes_have_a_status_and_a_message();
+    macrotile_close(context);
+    puts("passed");
+}

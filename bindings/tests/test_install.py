@@ -1,0 +1,91 @@
+"""Each way to install Macrotile, outside the checkout, ends in a GEMM.
+
+Builds are unoptimised and share the checkout's target directory, so dependencies are reused.
+"""
+
+import shutil
+import sys
+import tarfile
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def target(root):
+    return root / "target"
+
+
+def test_a_cmake_project(run, root, prefix, tmp_path):
+    source = shutil.copytree(root / "examples/cmake", tmp_path / "source")
+    run("cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    assert run(tmp_path / "square").stdout == "7 10 15 22\n"
+
+
+def test_cargo_install_from_git(run, root, target, tmp_path):
+    # A new repository of the working tree, so that uncommitted changes are tested too.
+    git = ("git", f"--git-dir={tmp_path}/repository", f"--work-tree={root}")
+    run("git", "init", "--bare", tmp_path / "repository")
+    run(*git, "add", "--all", cwd=root)
+    run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "test")
+    options = ("--locked", "--debug", "--root", tmp_path, "--target-dir", target)
+    run("cargo", "install", "--git", f"file://{tmp_path}/repository", *options, cwd=tmp_path)
+    run(tmp_path / "bin/macrotile", "run", "-m", "5", "-n", "3", "-k", "7", cwd=tmp_path)
+
+
+def test_a_crate_on_the_packaged_crates(run, root, build, target, tmp_path):
+    unpublished = [f"--exclude=macrotile-{name}" for name in ("c", "blas", "python")]
+    options = ("--no-verify", "--allow-dirty", "--target-dir", tmp_path)
+    run("cargo", "package", "--workspace", *unpublished, *options, cwd=root)
+    patches = "[patch.crates-io]\n"
+    for crate in (tmp_path / "package").glob("*.crate"):
+        with tarfile.open(crate) as archive:
+            archive.extractall(tmp_path, filter="data")
+        patches += f'{crate.stem.rpartition("-")[0]} = {{ path = "../{crate.stem}" }}\n'
+
+    user = shutil.copytree(
+        root / "examples/embedded", tmp_path / "user", ignore=shutil.ignore_patterns("*/")
+    )
+    manifest = (user / "Cargo.toml").read_text().replace('path = "../.."', 'version = "0.1"')
+    (user / "Cargo.toml").write_text(f"{manifest}\n{patches}\n[profile.dev]\ndebug = false\n")
+    shutil.copy(root / "Cargo.lock", user)
+    (user / "examples").mkdir()
+    shutil.copy(root / "examples/linear.rs", user / "examples")
+    cargo_run = ("cargo", "run", "--target-dir", target, "--example")
+
+    narrowing = ("--type", "f32", "--trans", "NN")
+    run(
+        build / "macrotile",
+        "generate",
+        "--arch",
+        "emulator:gfx942",
+        *narrowing,
+        "--out",
+        user / "bundle",
+    )
+    embedded = run(*cargo_run, "embedded", cwd=user, MACROTILE_DEVICE="emulator:gfx942")
+    assert embedded.stdout == "[7.0, 10.0, 15.0, 22.0]\n"
+    compiled = run(*cargo_run, "linear", "--features", "macrotile/jit", cwd=user)
+    assert compiled.stdout == "[0.0, 4.5, 0.0, 13.5]\n"
+
+
+def test_the_wheel_in_a_new_environment(run, root, tmp_path):
+    debug = ("--config-settings", "maturin.build-args=--profile dev")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", *debug, "-w", tmp_path, root)
+    (wheel,) = tmp_path.glob("macrotile-*-abi3-*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-compile",
+        wheel,
+        PYTHONPATH=None,
+    )
+    script = "import macrotile, numpy; print(macrotile.matmul(numpy.ones((1, 3)), numpy.ones(3)))"
+    assert run(python, "-c", script, cwd=tmp_path, PYTHONPATH=None).stdout == "[3.]\n"
+    assert list(tmp_path.glob("venv/lib/*/site-packages/macrotile/py.typed"))

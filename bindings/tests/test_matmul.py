@@ -1,0 +1,171 @@
+"""`macrotile.matmul` against NumPy's, on small integers so that results compare exactly."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import macrotile
+import numpy as np
+import pytest
+from macrotile import _dlpack, _framework, matmul
+from numpy.testing import assert_allclose, assert_array_equal
+
+rng = np.random.default_rng(5)
+
+
+def integers(*shape, dtype=np.float32):
+    values = rng.integers(-4, 5, shape).astype(dtype)
+    return values + 1j * integers(*shape) if np.dtype(dtype).kind == "c" else values
+
+
+def scrambled(shape):
+    """A view of this shape with its axes reordered, stepped and reversed at random."""
+    order = rng.permutation(len(shape))
+    steps = rng.choice([1, 1, 1, 1, 2, -1], len(shape))
+    padded = integers(*(shape[axis] * abs(steps[axis]) + rng.integers(2) for axis in order))
+    view = padded.transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
+    return view[(*map(slice, shape), ...)]
+
+
+class Foreign:
+    """A tensor that offers nothing but DLPack."""
+
+    def __init__(self, array, place=(1, 0)):
+        self.array, self.place = array, place
+
+    def __dlpack__(self, *, stream=None, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.place
+
+
+@pytest.fixture
+def as_gpu(monkeypatch):
+    """Makes host arrays pose as a GPU's, which the emulator can read where they are."""
+    emulator = _framework.open_device("emulator:gfx942")
+    monkeypatch.setattr(_dlpack, "open_device", lambda name: emulator)
+    return lambda array: Foreign(array, (10, 0))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "c16", "i1", ">f4"])
+def test_each_type(dtype):
+    a, b = integers(9, 33, dtype=dtype), integers(33, 5, dtype=dtype)
+    expected = a.astype(np.int32) @ b if dtype == "i1" else a @ b
+    result = matmul(a, b)
+    assert result.dtype == expected.dtype
+    assert_array_equal(result, expected)
+
+
+SHAPES = [
+    ((4, 3), (3, 5)),
+    ((3,), (3, 5)),
+    ((4, 3), (3,)),
+    ((3,), (3,)),
+    ((1, 1), (1, 5)),
+    ((2, 4, 3), (2, 3, 5)),
+    ((2, 4, 3), (3, 5)),
+    ((2, 1, 3), (3, 1)),
+    ((3,), (2, 3, 5)),
+    ((2, 4, 3), (3,)),
+    ((3, 1, 4, 3), (2, 3, 5)),
+    ((3, 2, 4, 3), (3, 2, 3, 5)),
+    ((4, 0), (0, 5)),
+    ((0, 3), (3, 5)),
+    ((0, 4, 3), (3, 5)),
+    ((2, 4, 0), (0, 5)),
+]
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize(("shape_a", "shape_b"), SHAPES, ids=str)
+def test_any_shapes_strides_and_epilogue(shape_a, shape_b, on_gpu, as_gpu):
+    wrap = as_gpu if on_gpu else np.asarray
+    for turn in range(12):
+        make = scrambled if turn > 3 else lambda shape: np.asarray(integers(*shape))
+        a, b = make(shape_a), make(shape_b)
+        shape = np.shape(a @ b)
+        out, c = make(shape), make(shape[rng.integers(2) :])
+        bias = make(shape[-1:] if len(shape_b) > 1 or len(shape_a) > 1 else ())
+        extras = [{}, {"beta": 3}, {"beta": 3, "c": wrap(c)}, {"bias": wrap(bias)}][turn % 4]
+        expected = 2 * (a @ b) + [0, 3 * out, 3 * c, bias][turn % 4]
+        whole = out if out.base is None else out.base
+        before, outside = out.sum(), whole.sum()
+        matmul(wrap(a), wrap(b), out=wrap(out), alpha=2, **extras)
+        assert_array_equal(out, expected)
+        assert whole.sum() - out.sum() == outside - before
+
+
+def test_activations_and_both_biases():
+    a, b = integers(2, 4, 3) / 4, integers(3, 5)
+    for bias in (integers(5), integers(4, 1), integers(1)):
+        x = a @ b + bias
+        gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+        for name, expected in (("relu", x.clip(0)), ("gelu", gelu), ("silu", x / (1 + np.exp(-x)))):
+            assert_allclose(matmul(a, b, bias=bias, activation=name), expected, 1e-5, 1e-5)
+
+
+def test_out_may_be_an_input_or_wider():
+    a = integers(2, 4, 4)
+    expected = a @ a[::-1]
+    assert matmul(a, a[::-1], out=a) is a
+    assert_array_equal(a, expected)
+    ones = np.ones((1, 2049), np.float16)
+    assert matmul(ones, ones.T, out=np.empty((1, 1), np.float32)) == 2049
+
+
+def test_zero_beta_never_reads_c():
+    a, nan = integers(3, 3), np.full((3, 3), np.nan, np.float32)
+    assert_array_equal(matmul(a, a, c=nan, out=nan.copy()), a @ a)
+
+
+def test_host_tensors_of_other_libraries():
+    a, b = integers(4, 3), integers(5, 3).T
+    assert_array_equal(matmul(Foreign(a), Foreign(b)), a @ b)
+
+
+def test_a_device_result_is_a_dlpack_tensor_that_owns_its_memory(as_gpu):
+    a = integers(3, 3)
+    result = matmul(matmul(as_gpu(a), as_gpu(a)), as_gpu(a))
+    assert (result.shape, result.__dlpack_device__()) == ((3, 3), (10, 0))
+    result._place = (1, 0)
+    array = np.from_dlpack(result)
+    del result
+    gc.collect()
+    assert_array_equal(array, a @ a @ a)
+
+
+def test_threads_share_the_device():
+    inputs = [integers(20 + index, 20 + index) for index in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        for a, result in zip(inputs, pool.map(matmul, inputs, inputs), strict=True):
+            assert_array_equal(result, a @ a)
+
+
+def test_mistakes_are_named(as_gpu):
+    x = integers(2, 2)
+    frozen = np.broadcast_to(x, (2, 2))
+    mistakes = [
+        (ValueError, "cannot be multiplied", (x, integers(3, 2)), {}),
+        (ValueError, "cannot be multiplied", (integers(2, 2, 2), integers(3, 2, 2)), {}),
+        (ValueError, "cannot be multiplied", (np.array(1.0), np.array(1.0)), {}),
+        (TypeError, "b is float64, and a is float32", (x, x.astype(float)), {}),
+        (TypeError, "int64 is not one of", (x.astype(int), x.astype(int)), {}),
+        (TypeError, "int32 inputs", (x.astype("i4"), x.astype("i4")), {}),
+        (TypeError, "a is a list", ([[1.0]], x), {}),
+        (TypeError, "mask", (x, np.ma.array(x)), {}),
+        (TypeError, "c is float64", (x, x), {"c": x.astype(float), "beta": 1}),
+        (ValueError, "out has shape", (x, x), {"out": integers(2, 3)}),
+        (ValueError, "read-only", (x, x), {"out": frozen}),
+        (ValueError, "read-only", (as_gpu(x), as_gpu(x)), {"out": as_gpu(frozen)}),
+        (ValueError, "c or out is needed", (x, x), {"beta": 1}),
+        (ValueError, "bias has shape", (x, x), {"bias": integers(3)}),
+        (ValueError, "bias must vary", (x, x), {"bias": x.copy()}),
+        (ValueError, "activation", (x, x), {"activation": "tanh"}),
+        (ValueError, "real scalars", (x, x), {"alpha": 1j}),
+        (ValueError, "b is on a GPU", (x, as_gpu(x)), {}),
+        (ValueError, "not on the same device", (as_gpu(x), x), {}),
+    ]
+    for error, message, operands, options in mistakes:
+        with pytest.raises(error, match=message):
+            matmul(*operands, **options)
+    assert not hasattr(macrotile, "nothing")
