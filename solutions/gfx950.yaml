@@ -9,6 +9,7 @@ solutions:
     stream_k: [false, true]
   - type: f16
     output: f16
+    trans: [NN, TN]
     macro_tile: [256, 224, 64]
     waves: [4, 2]
     guarded: true
@@ -26,6 +27,13 @@ solutions:
     guarded: true
   - type: f16
     output: f16
+    trans: [NN, TN]
+    macro_tile: [[64, 32, 64], [32, 16, 128]]
+    stages: 1
+    stream_k: [false, true]
+    guarded: true
+  - type: f16
+    output: f16
     macro_tile: [128, 64, 32]
     occupancy: 2
     vector_width: [1, 1]
@@ -37,6 +45,7 @@ solutions:
     stream_k: [false, true]
   - type: bf16
     output: bf16
+    trans: [NN, TN]
     macro_tile: [256, 224, 64]
     waves: [4, 2]
     guarded: true
@@ -49,6 +58,13 @@ solutions:
   - type: bf16
     output: bf16
     macro_tile: [[64, 64, 64], [32, 32, 64], [64, 16, 128], [16, 64, 128]]
+    stages: 1
+    stream_k: [false, true]
+    guarded: true
+  - type: bf16
+    output: bf16
+    trans: [NN, TN]
+    macro_tile: [[64, 32, 64], [32, 16, 128]]
     stages: 1
     stream_k: [false, true]
     guarded: true

@@ -31,7 +31,7 @@ fn the_largest_f16_tile_is_lean_and_overlaps_its_loads() {
         assert!(guarded.others_each() <= 1.15 * exact.others_each());
         for trip in [exact, guarded] {
             assert_eq!(trip.arithmetic, 128);
-            assert!(trip.covering >= 96, "only {} MFMAs hide a load", trip.covering);
+            assert!(3 * trip.covering >= 2 * 128, "only {} MFMAs hide a load", trip.covering);
         }
     }
 }

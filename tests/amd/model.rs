@@ -31,7 +31,8 @@ fn picks_are_near_the_shared_tensile_picks() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/tensile/gfx942-picks.csv");
     let (text, selector) = (fs::read_to_string(path).unwrap(), selector(Arch::GFX942));
     let (mut rows, mut agreeing) = (0, [0; 4]);
-    for line in text.lines().skip(1) {
+    // The model was fitted to the other half of the rows.
+    for line in text.lines().skip(2).step_by(2) {
         let row: Vec<u64> = line.split(',').skip(3).take(8).map(|x| x.parse().unwrap()).collect();
         let [m, n, k, _, tile_m, tile_n, _, split_k] = row[..] else { panic!("{line}") };
         let ours = pick(&selector, [m, n, k]);
@@ -51,5 +52,5 @@ fn picks_are_near_the_shared_tensile_picks() {
         "Of {rows} sizes: the same m x n tile {same}%, area within 2x {area}%, \
          both sides within 2x {sides}%, the same choice to divide k or not {split}%"
     );
-    assert!(same >= 25 && area >= 70 && sides >= 75 && split >= 75);
+    assert!(same >= 40 && area >= 80 && sides >= 80 && split >= 90);
 }

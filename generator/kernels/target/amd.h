@@ -31,7 +31,7 @@ MT_DEVICE u32 reread(u32 x) {
 
 // Orders LDS only, so that global loads stay in flight across it.
 MT_DEVICE void block_barrier() {
-#if __clang_major__ >= 19
+#if __clang_major__ * 100 + __clang_minor__ >= 1901
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");

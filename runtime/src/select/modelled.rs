@@ -3,16 +3,60 @@
 use super::Costs;
 use crate::{Design, Isa, LaneMap, Solution};
 
+/// What no data sheet gives. Times are in microseconds, and flows in bytes per clock and unit.
+struct Overheads {
+    launch: f32,
+    /// The least that a trip of the staged loop takes.
+    trip: f32,
+    /// The least that starting and finishing a tile takes.
+    tile: f32,
+    /// The share of the matrix units' rate that the staged loop can have.
+    efficiency: f32,
+    /// From the cache into LDS.
+    feed: f32,
+    /// The share of the shorter of feeding and arithmetic that the longer does not hide.
+    exposed: f32,
+    /// Into D.
+    store: f32,
+    /// How often partial sums cross the memory bus.
+    partial_crossings: f32,
+}
+
+impl Overheads {
+    /// Fitted to the tiles and speeds that rocBLAS's tuning records for gfx942: see docs/amd.md.
+    const AMD: Self = Self {
+        launch: 3.45,
+        trip: 0.17,
+        tile: 0.83,
+        efficiency: 1.0,
+        feed: 31.5,
+        exposed: 0.15,
+        store: 5.3,
+        partial_crossings: 2.0,
+    };
+    const NVIDIA: Self = Self {
+        launch: 3.0,
+        trip: 0.5,
+        tile: 1.0,
+        efficiency: 0.7,
+        feed: 48.0,
+        exposed: 0.3,
+        store: 24.0,
+        partial_crossings: 1.0,
+    };
+}
+
 impl Costs {
     /// Costs from the architecture's published rates, for a solution that no device has timed.
     pub fn modelled(solution: &Solution) -> Self {
         let isa = solution.arch.isa();
         let input = solution.family.input;
+        let overheads = if solution.arch.is_amd() { Overheads::AMD } else { Overheads::NVIDIA };
         // Megahertz, f16 multiply-adds per clock and unit, and megabytes per microsecond.
         let (clock, half_rate, bandwidth) = match isa {
-            Isa::Cdna2 => (1700.0, 512.0, 1.3),
-            Isa::Cdna3 => (1700.0, 1024.0, 4.0),
-            Isa::Cdna4 => (2000.0, 2048.0, 6.0),
+            Isa::Cdna2 => (1700.0, 512.0, 1.6),
+            Isa::Cdna3 => (1700.0, 1024.0, 5.3),
+            Isa::Cdna4 => (2000.0, 2048.0, 8.0),
             Isa::Rdna3 | Isa::Plain => (2300.0, 256.0, 0.8),
             Isa::Rdna4 => (2500.0, 512.0, 0.6),
             Isa::Ampere => (1400.0, 1024.0, 1.5),
@@ -31,9 +75,10 @@ impl Costs {
                     * staged.waves_n;
                 let operand = staged.instruction.operand;
                 let rate = match (staged.instruction.lanes, operand.bytes()) {
+                    (LaneMap::Fma, 8) if matches!(isa, Isa::Rdna3 | Isa::Rdna4) => 2.0,
                     (LaneMap::Fma, _) => 48.0,
-                    (_, 1 | 2) => 0.7 * half_rate * 2.0 / operand.bytes() as f32,
-                    _ if operand == crate::DType::Tf32 => 0.35 * half_rate,
+                    (_, 1 | 2) => overheads.efficiency * half_rate * 2.0 / operand.bytes() as f32,
+                    _ if operand == crate::DType::Tf32 => overheads.efficiency * half_rate / 2.0,
                     _ => 110.0,
                 };
                 let loads = staged
@@ -44,25 +89,27 @@ impl Costs {
             }
         };
         let arithmetic = products / rate;
-        let feeding = (m + n) * k * input.bytes() as f32 / 48.0 + loads / 16.0;
+        let feeding = (m + n) * k * input.bytes() as f32 / overheads.feed + loads / 16.0;
         let guards = if solution.is_guarded() { 1.02 } else { 1.0 };
-        let iteration = guards * (arithmetic.max(feeding) + 0.3 * arithmetic.min(feeding)) / clock;
-        let tile = m * n * solution.family.output.bytes() as f32 / 24.0 / clock;
-        let latency = if loads == 0.0 { 0.1 } else { 0.5 };
+        let iteration = guards
+            * (arithmetic.max(feeding) + overheads.exposed * arithmetic.min(feeding))
+            / clock;
+        let tile = m * n * solution.family.output.bytes() as f32 / overheads.store / clock;
+        let latency = if loads == 0.0 { 0.1 } else { overheads.trip };
         let per_megabyte = 1.0 / bandwidth;
         Self([
-            3.0 * guards,
+            overheads.launch * guards,
             latency,
-            1.0,
+            overheads.tile,
             iteration,
             tile,
             0.05 * iteration,
             per_megabyte,
             tile,
-            3.0,
+            overheads.launch,
             2.0 * per_megabyte,
-            3.0,
-            per_megabyte,
+            overheads.launch,
+            overheads.partial_crossings * per_megabyte,
         ])
     }
 }
