@@ -7,7 +7,7 @@ MT_DEVICE u64 source_entry(const RepackJob& job, u32 entry) {
 
 // The 16 bytes that start `shift` bytes into two aligned chunks.
 MT_DEVICE Words<16> realign(Words<16> low, Words<16> high, u32 shift) {
-    u32 words[8] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+    Words<32> words{low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
     MT_UNROLL for (u32 i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
     MT_UNROLL for (u32 i = 0; i < 5; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
     Words<16> chunk;
