@@ -1,10 +1,8 @@
 //! What a reader has found so far, with repeats left out.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    fmt::Display,
-};
+use std::{collections::BTreeSet, fmt::Display};
 
+use foldhash::{HashMap, HashSet};
 use macrotile_runtime::{Family, Parameters, Problem, Recipe};
 
 use crate::{
@@ -47,6 +45,13 @@ impl Gathered {
         if !recipes[place].families.contains(&family) {
             recipes[place].families.push(family);
         }
+    }
+
+    /// Saves a long table from being moved as it grows.
+    pub fn reserve_problems(&mut self, count: usize) {
+        let count = count.min(limits::PROBLEMS as usize);
+        self.found.problems.reserve(count);
+        self.problem_places.reserve(count);
     }
 
     /// Adds a problem, even if it is a repeat.

@@ -2,6 +2,8 @@
 
 /// Bytes in a file.
 pub const FILE_BYTES: u64 = 256 << 20;
+/// Bytes in a row of a problem list, or in a line of a trace that holds a call.
+pub const LINE_BYTES: usize = 1 << 20;
 /// Values in a YAML file, counting an alias as everything that it stands for.
 pub const YAML_VALUES: u64 = 16_000_000;
 /// Levels of YAML lists and mappings, through aliases too.

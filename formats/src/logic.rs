@@ -1,7 +1,6 @@
 //! Macrotile's own logic files.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use macrotile_runtime::{
     Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Problem, Solution, Work,
 };
@@ -50,7 +49,7 @@ pub(crate) fn read(root: &Node) -> Parsed<Logic> {
         solutions: Vec::new(),
         entries: Vec::new(),
     };
-    let mut names = HashSet::new();
+    let mut names = HashSet::default();
     for node in root.require("solutions")?.list()? {
         let solution = solution(node)?;
         if !names.insert(solution.name.clone()) {
@@ -81,7 +80,7 @@ pub(crate) fn contents(root: &Node, arch: Option<Arch>) -> Parsed<Contents> {
     let (arch, nodes) = (arch.unwrap_or(logic.arch), root.require("solutions")?.list()?);
     found.allow_candidates(&[nodes.len()], root.line)?;
     found.allow_problems(&[logic.entries.len()], root.line)?;
-    let mut families = HashMap::new();
+    let mut families = HashMap::default();
     for (stored, node) in logic.solutions.iter().zip(nodes) {
         let LogicSolution { family, parameters, .. } = *stored;
         families.insert(&stored.name, (family, node.line));

@@ -8,7 +8,7 @@ use macrotile_runtime::{Batching, Complex64, DType, Error, Matrix, Problem, Tran
 use crate::{
     Solutions, Workload,
     gather::Gathered,
-    source::{Fault, Parsed, nearest, quote, rule_of},
+    source::{Fault, Parsed, check_line, nearest, quote, rule_of},
     workload::with_layouts,
 };
 
@@ -64,6 +64,7 @@ pub(crate) fn read(text: &str) -> Parsed<Solutions> {
             }
         })
     })?;
+    text.lines().zip(1..).try_for_each(|(text, line)| check_line(text, line))?;
     let mut rows = records(text, start, delimiter);
     let (header_line, names) = rows.next().ok_or_else(|| Fault::whole("it is empty"))??;
     let header = Header::new(&names).map_err(|rule| Fault::at(header_line, rule))?;

@@ -79,6 +79,15 @@ impl Fault {
     }
 }
 
+/// Refuses a line whose cells or words alone could exhaust memory.
+pub(crate) fn check_line(text: &str, line: u64) -> Parsed<()> {
+    if text.len() > limits::LINE_BYTES {
+        let limit = limits::LINE_BYTES >> 20;
+        return Err(Fault::at(line, format!("the line is over the limit of {limit} MiB")));
+    }
+    Ok(())
+}
+
 /// The rule in an error, without the argument's name that the file's own key replaces.
 pub(crate) fn rule_of(error: Error) -> String {
     match error {

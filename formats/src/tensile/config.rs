@@ -157,6 +157,7 @@ impl<'n, 'a> Fork<'n, 'a> {
         let lists = named.iter().map(|entry| entry.1).chain(groups.iter().copied());
         let widths: Vec<_> = lists.map(|list| list.one_or_many().len().max(1)).collect();
         found.allow_candidates(&widths, group.line)?;
+        found.allow_candidates(&[groups.len()], group.line)?;
 
         let mut axes = Vec::new();
         for (key, values) in named {

@@ -1,7 +1,6 @@
 //! Library logic, in the list form and in both mapping forms.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use macrotile_runtime::{Arch, Isa, Logic, LogicEntry, LogicSolution};
 
 use super::{is_among, problem_type::ProblemType, sizes::Sizes, tile::Settings, types::Dialect};
@@ -71,7 +70,7 @@ pub fn read(root: &Node, arch: Option<Arch>) -> Parsed<Contents> {
             logic.entries = entries(rows, &solutions, &problem_type, &mut found)?;
             // One that makes no kernel stays if a row names it, so that the selector can say why.
             let named: HashSet<_> = logic.entries.iter().map(|entry| &entry.solution).collect();
-            let mut seen = HashSet::new();
+            let mut seen = HashSet::default();
             let kept = solutions.into_iter().flatten().filter(|(stored, builds)| {
                 (*builds || named.contains(&stored.name)) && seen.insert(stored.name.clone())
             });
@@ -130,6 +129,7 @@ fn entries(
     found: &mut Gathered,
 ) -> Parsed<Vec<LogicEntry>> {
     let (sizes, mut entries) = (Sizes { problem_type, alpha: 1.0, beta: 0.0 }, Vec::new());
+    found.reserve_problems(rows.len());
     for row in rows {
         let wrong = || row.expected("a row such as [[M, N, batch, K], [solution, speed]]");
         let Some([size, winner]) = row.as_list() else { return Err(wrong()) };

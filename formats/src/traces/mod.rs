@@ -3,14 +3,13 @@
 mod call;
 mod tunable;
 
-use std::collections::HashMap;
-
 use call::Call;
+use foldhash::HashMap;
 
 use crate::{
     Solutions, Workload,
     gather::Gathered,
-    source::Parsed,
+    source::{Parsed, check_line},
     yaml::{self, Node},
 };
 
@@ -34,9 +33,10 @@ pub fn read(text: &str) -> Parsed<Option<Solutions>> {
     }
     // Logs repeat a few lines millions of times, so each is parsed once.
     let mut found = Gathered::default();
-    let mut records = HashMap::<(Form, &str), (u64, u64)>::new();
+    let mut records = HashMap::<(Form, &str), (u64, u64)>::default();
     for (line, text) in commands_and_lines(&text) {
         let Some((form, start)) = locate(text) else { continue };
+        check_line(text, line)?;
         let mut first = None;
         let (_, count) = records.entry((form, text[start..].trim_end())).or_insert_with(|| {
             first = Some(line);

@@ -19,6 +19,13 @@ fn a_huge_file_is_not_read() {
 }
 
 #[test]
+fn a_huge_line_is_not_split() {
+    for (start, cell) in [("m,n,k\n", ","), ("hipblaslt-bench --grouped_gemm", " -m 1")] {
+        assert_over_limit(&format!("{start}{}", cell.repeat((2 << 20) / cell.len())), "1 MiB");
+    }
+}
+
+#[test]
 fn aliases_count_as_what_they_stand_for() {
     let nest = |levels: usize, copies: usize| {
         let level = |i| format!("a{i}: &a{i} [{}]\n", format!("*a{},", i - 1).repeat(copies));
