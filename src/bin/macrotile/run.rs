@@ -75,7 +75,10 @@ fn check_problem(flags: &Flags) -> Result<()> {
     let case = case.with_data(Data::Reals);
     writeln!(io::stdout(), "Problem:  {case}")?;
     let mut rig = Rig::new(context.device(), Allocation::usual(context.device()))?;
-    let checked = rig.load(&case)?.check_solution(&context, plan.solution());
+    let checked = rig.load(&case)?.check(plan.workspace_bytes(), |operands, workspace, stream| {
+        // SAFETY: the trial holds this problem's operands on the plan's device, and waits.
+        unsafe { plan.launch(operands, workspace, stream.raw()) }
+    });
     let largest_error = checked.context("the check failed")?;
     writeln!(
         io::stdout(),
