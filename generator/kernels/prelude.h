@@ -9,7 +9,7 @@ using i32 = int;
 using f32 = float;
 using f64 = double;
 using TensorMap = u64[16];
-using Padding = u64[4];
+using Padding = u32[7];
 
 #if defined(__HIP__) || defined(__CUDACC__)
 #define MT_DEVICE __attribute__((device)) __attribute__((always_inline)) inline
@@ -69,3 +69,13 @@ enum class Phase { loop, other };
 #else
 #define MT_OFFSET(Struct, field) __builtin_offsetof(Struct, field)
 #endif
+
+// The 16 bytes that start `shift` bytes into two aligned chunks.
+MT_DEVICE Words<16> realign(Words<16> low, Words<16> high, u32 shift) {
+    Words<32> words{low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+    MT_UNROLL for (u32 i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
+    MT_UNROLL for (u32 i = 0; i < 5; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
+    Words<16> chunk;
+    MT_UNROLL for (u32 i = 0; i < 4; ++i) chunk[i] = u32((u64(words[i + 1]) << 32 | words[i]) >> shift % 4 * 8);
+    return chunk;
+}

@@ -12,10 +12,11 @@ MT_DEVICE void run(const GemmArgs& args, u8*) {
     const u32 blocks_per_tile = (runs_per_column * args.tile_n + Config::threads - 1) / Config::threads;
     const u32 tiles_at_once = block_count() / blocks_per_tile;
     const u32 index = block_index() % blocks_per_tile * Config::threads + thread_index();
-    await_earlier_kernels();
 
     for (u32 shared = block_index() / blocks_per_tile; shared < args.shared_tiles; shared += tiles_at_once) {
-        const Destination to = destination_of(args, place_of(args, args.whole_tiles + shared), Segments::whole);
+        const Place place = place_of(args, args.whole_tiles + shared);
+        await_earlier_kernels();
+        const Destination to = destination_of(args, place, Segments::whole);
         Array<Sums, 1> runs{};
         Sums& sums = runs[0];
         sums.row = to.row + index % runs_per_column * run_rows;

@@ -5,44 +5,42 @@ MT_DEVICE u64 source_entry(const RepackJob& job, u32 entry) {
     return job.pointers ? load<u64>(job.source + 8ull * entry) : job.source + entry * job.source_entry_pitch;
 }
 
-// The 16 bytes that start `shift` bytes into two aligned chunks.
-MT_DEVICE Words<16> realign(Words<16> low, Words<16> high, u32 shift) {
-    Words<32> words{low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
-    MT_UNROLL for (u32 i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
-    MT_UNROLL for (u32 i = 0; i < 5; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
-    Words<16> chunk;
-    MT_UNROLL for (u32 i = 0; i < 4; ++i) chunk[i] = u32((u64(words[i + 1]) << 32 | words[i]) >> shift % 4 * 8);
-    return chunk;
-}
-
-// The aligned chunk at `address`, with zeros for whatever lies outside the column.
-MT_DEVICE Words<16> read_within(u64 address, u64 start, u64 end) {
-    if (start <= address && address + 16 <= end) return read_global<16>(address);
-    Words<16> chunk{};
-    if (address < end)
-        MT_UNROLL for (u32 i = 0; i < 16; ++i)
-            if (start <= address + i && address + i < end) chunk[i / 4] |= u32(read_global<1>(address + i)) << i % 4 * 8;
-    return chunk;
-}
-
 MT_DEVICE void copy_chunks(const RepackJob& job, u32 piece) {
     constexpr u32 rounds = Config::chunks / Config::threads;
     const u32 per_column = job.copy_column_pitch / 16, total = per_column * job.columns * job.entries;
     const u32 first = piece * Config::chunks + thread_index();
-    Words<16> low[rounds], high[rounds];
-    u32 shift[rounds];
+    const u64 entry_bytes = (job.columns - 1) * job.source_column_pitch + job.column_bytes;
+    struct {
+        u64 from;
+        u32 bytes;
+        // Whether the aligned chunks around `from` lie between the entry's first and last bytes.
+        bool inside;
+        Words<16> low, high;
+    } chunks[rounds] = {};
+
     MT_UNROLL for (u32 i = 0; i < rounds; ++i) {
-        const u32 chunk = least(first + i * Config::threads, total - 1), line = chunk / per_column;
+        auto& chunk = chunks[i];
+        const u32 index = least(first + i * Config::threads, total - 1), line = index / per_column;
         const u32 entry = job.entries > 1 ? line / job.columns : 0;
-        const u64 start = source_entry(job, entry) + (line - entry * job.columns) * job.source_column_pitch;
-        shift[i] = start % 16;
-        const u64 address = start - shift[i] + 16ull * (chunk - line * per_column);
-        low[i] = read_within(address, start, start + job.column_bytes);
-        high[i] = read_within(address + 16, start, start + job.column_bytes);
+        const u64 start = source_entry(job, entry), within = 16ull * (index - line * per_column);
+        chunk.from = start + (line - entry * job.columns) * job.source_column_pitch + within;
+        chunk.bytes = within < job.column_bytes ? least(job.column_bytes - within, 16ull) : 0;
+        const u64 aligned = chunk.from & ~15ull;
+        chunk.inside = start <= aligned && aligned + 32 <= start + entry_bytes;
+        if (chunk.inside && chunk.bytes > 0) chunk.low = read_global<16>(aligned);
+        if (chunk.inside && chunk.from % 16 + chunk.bytes > 16) chunk.high = read_global<16>(aligned + 16);
     }
     MT_UNROLL for (u32 i = 0; i < rounds; ++i) {
-        const u32 chunk = first + i * Config::threads;
-        if (chunk < total) write_global<16>(job.copy + 16ull * chunk, realign(low[i], high[i], shift[i]));
+        const auto& chunk = chunks[i];
+        Words<16> words = realign(chunk.low, chunk.high, chunk.from % 16);
+        MT_ROLLED for (u32 byte = 0; !chunk.inside && byte < chunk.bytes; ++byte) {
+            const u32 placed = u32(read_global<1>(chunk.from + byte)) << byte % 4 * 8;
+            MT_UNROLL for (u32 w = 0; w < 4; ++w) words[w] |= byte / 4 == w ? placed : 0;
+        }
+        if (chunk.bytes < 16)
+            MT_UNROLL for (u32 w = 0; w < 4; ++w) words[w] &= u32((1ull << 8 * least(most(chunk.bytes, 4 * w) - 4 * w, 4u)) - 1);
+        const u32 index = first + i * Config::threads;
+        if (index < total) write_global<16>(job.copy + 16ull * index, words);
     }
 }
 

@@ -1,4 +1,4 @@
-// Hopper's loop. One thread feeds a ring of stages by TMA, warpgroups multiply them by wgmma, and
+// Hopper's loop. One thread feeds a ring of stages by TMA, warpgroups multiply them, and
 // each block stays on its SM for tile after tile. Blocks of a cluster share loads by multicast.
 
 constexpr u32 cluster_blocks = Config::cluster_m * Config::cluster_n;
@@ -43,12 +43,15 @@ template <class Side> struct Feed {
         MT_UNROLL for (u32 box = 0; box < Side::boxes; ++box) {
             const u32 along = box * line_elements, line = slice * slice_lines;
             const u32 offset = Side::offset_bytes + (box * Side::lines + line) * 128;
-            move(offset, (Side::k_major ? k : row) + along, (Side::k_major ? row : k) + line);
+            // The copy engine sees a c64 as two elements.
+            move(offset, ((Side::k_major ? k : row) + along) * (is_complex<Input> ? 2 : 1), (Side::k_major ? row : k) + line);
         }
     }
 
-    MT_DEVICE void prefetch(u32 k) const {
-        each_box(k, [&](u32, u32 x, u32 y) { tma_prefetch(map, x, y, entry); });
+    // The `readers` workers that read these rows take turns, so that no line is asked for twice.
+    MT_DEVICE void prefetch(u32 first, u32 count, u32 turns, u32 reader, u32 readers) const {
+        MT_ROLLED for (u32 turn = 0, tile = reader; turn < turns && tile < count; ++turn, tile += readers)
+            each_box((first + tile) * Config::depth, [&](u32, u32 x, u32 y) { tma_prefetch(map, x, y, entry); });
     }
 
     MT_DEVICE void load(u32 k, const Ring& ring) const {
@@ -72,7 +75,8 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
         const u32 first = segment.first * Config::depth, end = first + segment.count * Config::depth;
         if (!started) {
             // A prefetch only warms the cache, which stays coherent, so it need not wait.
-            MT_ROLLED for (u32 k = first; k < least(end, first + Config::prefetch * Config::depth); k += Config::depth) a.prefetch(k), b.prefetch(k);
+            a.prefetch(segment.first, segment.count, args.prefetch, place.column / gemm.tile_n, gemm.tiles_n);
+            b.prefetch(segment.first, segment.count, args.prefetch, place.row / gemm.tile_m, gemm.tiles_m);
             await_earlier_kernels();
             started = true;
         }
@@ -84,47 +88,6 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
     }
 }
 
-// Describes 32 bytes of k, `step` such pieces into a stage, from row `row` of an operand.
-template <class Side> MT_DEVICE u64 descriptor(u32 tiles, u32 row, u32 step) {
-    constexpr u32 box_bytes = Side::lines * 128;
-    constexpr u64 swizzle_128 = 1ull << 62, eight_lines = u64(1024 / 16) << 32;
-    constexpr u32 next_box = (Side::k_major ? 1 : box_bytes / 16) << 16;
-    const u32 start = tiles + (Side::k_major ? row * 128 : row / 64 * box_bytes);
-    const u32 offset = Side::offset_bytes + (Side::k_major ? step / 4 * box_bytes + step % 4 * 32 : step * 16 * 128);
-    return swizzle_128 | eight_lines | ((start & 0x3ffff) / 16 + (offset / 16 + next_box));
-}
-
-MT_DEVICE void pin(SlabSums& sums) {
-    MT_UNROLL for (u32 i = 0; i < Config::width / 2; ++i) pin(sums[i]);
-}
-
-// Starts a stage's products. With `promote` it also waits for them.
-MT_DEVICE void multiply_stage(WarpSums& sums, u32 tiles, u32 first_line) {
-    using Tall = Either<Config::swapped, Config::A, Config::B>;
-    using Wide = Either<Config::swapped, Config::B, Config::A>;
-    constexpr u32 steps = Config::depth * sizeof(Input) / 32;
-    const auto start = [&](SlabSums& into, u32 slab, u32 step, bool keep) {
-        wgmma(into, descriptor<Tall>(tiles, first_line + 64 * slab, step), descriptor<Wide>(tiles, 0, step), keep);
-    };
-    if constexpr (Config::promote) {
-        MT_UNROLL for (u32 first = 0; first < steps; first += 4)
-            MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) {
-                SlabSums coarse;
-                wgmma_fence();
-                MT_UNROLL for (u32 step = 0; step < 4; ++step) start(coarse, slab, first + step, step > 0);
-                wgmma_commit();
-                wgmma_await<0>();
-                pin(coarse);
-                MT_UNROLL for (u32 i = 0; i < Config::width / 2; ++i) sums[slab][i] += coarse[i];
-            }
-    } else {
-        wgmma_fence();
-        MT_UNROLL for (u32 step = 0; step < steps; ++step)
-            MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) start(sums[slab], slab, step, true);
-        wgmma_commit();
-    }
-}
-
 MT_DEVICE void release(u32 empty) {
     const u32 lane = thread_index() % 32;
     if (lane >= cluster_blocks) return;
@@ -133,29 +96,22 @@ MT_DEVICE void release(u32 empty) {
 }
 
 MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
-    const u32 group_line = warp / 4 * Config::slabs * 64, warp_line = group_line + warp % 4 * 16;
+    const u32 warp_line = warp / 4 * Config::slabs * 64 + warp % 4 * 16;
     await_earlier_kernels();
-    WarpOutput output(args, lds + output_offset + warp * Config::warp_output_bytes);
+    WarpOutput<Output, Sum> output(args, lds + output_offset + warp * Config::warp_output_bytes);
     for (Segments segment = own_segments(args.gemm); segment.next();) {
         WarpSums sums{};
-        MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) pin(sums[slab]);
-        // One stage's products stay in flight, so the stage before it is the one to release.
+        begin_sums(sums);
         u32 in_flight = 0;
         MT_ROLLED for (u32 left = segment.count; left > 0; --left, ring.advance()) {
             barrier_wait(ring.full(), ring.parity);
-            multiply_stage(sums, ring.tiles(), group_line);
-            if constexpr (Config::promote) {
-                release(ring.empty());
-            } else {
-                wgmma_await<1>();
-                if (in_flight) release(in_flight);
-                in_flight = ring.empty();
-            }
+            multiply_stage(args.gemm, sums, lds + ring.stage * Config::stage_bytes, warp);
+            if (!products_linger || in_flight) release(products_linger ? in_flight : ring.empty());
+            if (products_linger) in_flight = ring.empty();
         }
         output.prepare(place_of(args.gemm, segment.tile), segment.slot, rank_m() * Config::A::rows + (Config::swapped ? warp_line : 0),
                        rank_n() * Config::B::rows + (Config::swapped ? 0 : warp_line));
-        wgmma_await<0>();
-        MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) pin(sums[slab]);
+        end_sums(args.gemm, sums);
         if (in_flight) release(in_flight);
         output.send(sums);
     }

@@ -1,13 +1,22 @@
-// Sends a warp's wgmma sums to D. Of a slab of 64 lines, a warp holds 16. Lane l has lines l / 4
+// Sends a warp's sums to D. Of a slab of 64 lines, a warp holds 16. Lane l has lines l / 4
 // and l / 4 + 8, and along them the pairs at 2 (l % 4) + 8 j, in registers 4 j to 4 j + 3.
 // Lines are columns of D unless the operands are swapped.
 
+using SlabSums = Array<Sum, Config::width / 2>;
 using WarpSums = Array<SlabSums, Config::slabs>;
+// The operand that is cut into slabs, and the other.
+using Tall = Either<Config::swapped, Config::A, Config::B>;
+using Wide = Either<Config::swapped, Config::B, Config::A>;
 
-class WarpOutput {
+// A plain result has one factor, at most a bias by rows, and no C, and takes a shorter way out.
+// A template, so that the ways that a type does not take are never compiled.
+template <class Output, class Sum> class WarpOutput {
+    using SlabSums = Array<Sum, Config::width / 2>;
+    using WarpSums = Array<SlabSums, Config::slabs>;
+    static constexpr bool has_plain = Config::swapped ? sizeof(Output) == 2 : Config::store_rows > 0;
     static constexpr u32 store_rows = Config::store_rows ? Config::store_rows : 8;
     static constexpr u32 line_bytes = store_rows * sizeof(Output), buffer_bytes = Config::warp_output_bytes / 2;
-    static constexpr u32 bias_registers = (Config::width + 63) / 64;
+    static constexpr u32 bias_registers = Config::swapped ? Config::slabs : (Config::width + 63) / 64;
 
     const TmaArgs& args;
     u8* const room;
@@ -19,7 +28,7 @@ class WarpOutput {
     Destination to;
     u32 entry, first_line, first_along;
     bool plain;
-    // Lane l holds the bias for rows 2 l + 64 i and the next.
+    // Lane l holds the bias for rows 2 l + 64 i and the next; if swapped, for its own rows.
     f32 bias[bias_registers][2];
 
     // The copy engine's swizzle.
@@ -28,69 +37,127 @@ class WarpOutput {
         return offset ^ (offset / 128 * 16 & (line_bytes - 1));
     }
 
-    // Converts `store_rows` rows, from `first` on, into a buffer.
-    template <bool Biased, class T = Output> MT_DEVICE void stage(const SlabSums& sums, u32 first, u8* at) const {
-        MT_UNROLL for (u32 row = 0; row < store_rows; row += 32 / sizeof(T)) {
-            u32 packed[4];
-            MT_UNROLL for (u32 j = 0; j < 4 / sizeof(T); ++j) {
-                const u32 group = (first + row) / 8 + j;
-                f32 x[4];
-                MT_UNROLL for (u32 i = 0; i < 4; ++i) x[i] = alpha * f32(sums[4 * group + i]);
-                MT_UNROLL for (u32 i = 0; i < (Biased ? 2 : 0); ++i) {
-                    const f32 term = bit_cast<f32>(from_lane(bit_cast<u32>(bias[group / 8][i]), group % 8 * 4 + lane % 4));
-                    x[i] += term, x[i + 2] += term;
-                }
-                MT_UNROLL for (u32 half = 0; half < 2; ++half) {
-                    u8* pair = at + swizzled(lane / 4 + 8 * half, 4 * row + lane % 4 * 8);
-                    if constexpr (sizeof(T) == 2) packed[2 * j + half] = pack_halves<same<T, bf16>>(x[2 * half], x[2 * half + 1]);
-                    else if constexpr (same<T, f32>) store_lds(pair, Array<f32, 2>{x[2 * half], x[2 * half + 1]});
-                    else store_lds(pair, Array<Sum, 2>{sums[4 * group + 2 * half], sums[4 * group + 2 * half + 1]});
-                }
+    // The finished elements of sums 4 `group` + 2 `half` and the next.
+    template <bool Biased> MT_DEVICE Words<2 * sizeof(Output)> finished_pair(const SlabSums& sums, u32 group, u32 half) const {
+        const Sum* pair = &sums[4 * group + 2 * half];
+        f32 x[2];
+        MT_UNROLL for (u32 i = 0; i < 2; ++i) {
+            x[i] = alpha * f32(pair[i]);
+            if constexpr (Biased) x[i] += bit_cast<f32>(from_lane(bit_cast<u32>(bias[group / 8][i]), group % 8 * 4 + lane % 4));
+        }
+        if constexpr (sizeof(Output) == 2) return {pack_halves<same<Output, bf16>>(x[0], x[1])};
+        else if constexpr (same<Output, f32>) return {bit_cast<u32>(x[0]), bit_cast<u32>(x[1])};
+        else return {u32(pair[0]), u32(pair[1])};
+    }
+
+    // Puts `store_rows` rows, from `first` on, into a buffer for the copy engine.
+    template <bool Biased> MT_DEVICE void stage(const SlabSums& sums, u32 first, u8* at) const {
+        MT_UNROLL for (u32 row = 0; row < store_rows; row += 32 / sizeof(Output)) {
+            const auto pair = [&](u32 i) { return finished_pair<Biased>(sums, (first + row) / 8 + i / 2, i % 2); };
+            if constexpr (sizeof(Output) == 2) {
+                store_matrices<false>(shared_address(at) + swizzled(lane % 16, 2 * row + lane / 16 * 16), {pair(0)[0], pair(1)[0], pair(2)[0], pair(3)[0]});
+            } else {
+                MT_UNROLL for (u32 half = 0; half < 2; ++half) store_lds(at + swizzled(lane / 4 + 8 * half, 4 * row + lane % 4 * 8), pair(half));
             }
-            if constexpr (sizeof(T) == 2) store_matrices(shared_address(at) + swizzled(lane % 16, 2 * row + lane / 16 * 16), packed);
         }
     }
 
-    // For a D that TMA cannot describe, and for ragged rows: a TMA store runs on to the next 16
-    // bytes, into padding that belongs to the caller.
-    MT_DEVICE void copy_out(const u8* at, u32 row, u32 column) const {
-        constexpr u32 lanes = least(store_rows, 32u), each = store_rows / lanes, step = 32 / lanes;
-        const u32 i = lane % lanes, j = lane / lanes;
-        Output held[16 / step][each];
-        MT_UNROLL for (u32 line = 0; line < 16; line += step)
-            MT_UNROLL for (u32 e = 0; e < each; ++e) held[line / step][e] = load_lds<Output>(at + swizzled(line + j, (i + e * lanes) * sizeof(Output)));
-        u64 address = to.d + ((column + j) * args.gemm.ldd + row + i) * sizeof(Output);
-        MT_UNROLL for (u32 line = 0; line < 16; line += step, address += step * args.gemm.ldd * sizeof(Output))
-            MT_UNROLL for (u32 e = 0; e < each; ++e)
-                if (column + line + j < args.gemm.n && row + i + e * lanes < args.gemm.m)
-                    store<Output>(address + e * lanes * sizeof(Output), held[line / step][e]);
-    }
-
     // Two buffers alternate, so that one fills while the copy engine drains the other.
-    MT_DEVICE void send_plain(const WarpSums& sums) {
-        const GemmArgs& gemm = args.gemm;
+    MT_DEVICE void send_mapped(const WarpSums& sums) {
         MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
             MT_UNROLL for (u32 first = 0; first < Config::width; first += store_rows) {
                 const u32 row = first_along + first, column = first_line + 64 * slab;
-                if (row >= gemm.m || column >= gemm.n) continue;
+                if (row >= args.gemm.m || column >= args.gemm.n) continue;
                 u8* at = room + (buffer ^= buffer_bytes);
                 tma_await_stores<1>();
                 wave_barrier();
-                if (gemm.bias) stage<true>(sums[slab], first, at);
+                if (args.gemm.bias) stage<true>(sums[slab], first, at);
                 else stage<false>(sums[slab], first, at);
                 fence_for_tma();
                 wave_barrier();
-                const bool whole_chunks = row + store_rows <= gemm.m || gemm.m * sizeof(Output) % 16 == 0;
-                if (!(gemm.flags & D_MAPPED) || !whole_chunks) copy_out(at, row, column);
-                else if (lane == 0) tma_store(args.map_d, row, column, entry, shared_address(at));
+                if (lane == 0) tma_store(args.map_d, row, column, entry, shared_address(at));
                 tma_commit_stores();
             }
     }
 
+    // Where a byte of one of eight staged columns of 512 bytes lies, clear of bank conflicts.
+    MT_DEVICE u8* staged(u32 line, u32 byte) const { return room + line * 512 + (byte ^ line * 8 * sizeof(Output)); }
+
+    // Writes a staged column as aligned chunks, and its two ends by the element.
+    MT_DEVICE void copy_column(u32 line, u64 start, u32 bytes) const {
+        const u32 head = -u32(start) % 16, tail = bytes < head ? bytes : bytes - (bytes - head) % 16;
+        const auto low = load_lds<Words<16>>(staged(line, 16 * lane)), high = load_lds<Words<16>>(staged(line, 16 * (lane + 1) % 512));
+        if (head + 16 * lane < tail) write_global<16>(start + head + 16 * lane, realign(low, high, head));
+        const u32 end = (lane < 16 ? 0 : tail) + lane % 16 * sizeof(Output);
+        if (end < (lane < 16 ? least(head, bytes) : bytes)) store(start + end, load_lds<Output>(staged(line, end)));
+    }
+
+    // For a D that TMA cannot describe, and for ragged rows: a TMA store runs on to the next 16
+    // bytes, into padding that belongs to the caller.
+    MT_DEVICE void send_realigned(const WarpSums& sums) const {
+        constexpr u32 length = 512 / sizeof(Output), pieces = (Config::width + length - 1) / length;
+        tma_await_stores<0>();
+        MT_ROLLED for (u32 turn = 0; turn < Config::slabs * 2 * pieces; ++turn) {
+            wave_barrier();
+            MT_UNROLL for (u32 which = 0; which < Config::slabs * 2 * pieces; ++which) {
+                if (which != turn) continue;
+                const u32 first = which % pieces * length;
+                MT_UNROLL for (u32 row = 0; row < least(length, Config::width - first); row += 8)
+                    store_lds(staged(lane / 4, (row + lane % 4 * 2) * sizeof(Output)), finished_pair<true>(sums[which / pieces / 2], (first + row) / 8, which / pieces % 2));
+            }
+            wave_barrier();
+            const u32 first = turn % pieces * length, row = first_along + first, column = first_line + turn / pieces / 2 * 64 + turn / pieces % 2 * 8;
+            const u32 rows = row < args.gemm.m ? least(least(length, Config::width - first), args.gemm.m - row) : 0;
+            _Pragma("unroll 4") for (u32 line = 0; line < 8; ++line)
+                copy_column(line, to.d + ((column + line) * args.gemm.ldd + row) * sizeof(Output), column + line < args.gemm.n ? rows * sizeof(Output) : 0);
+        }
+    }
+
+    // A slot has room for the whole tile, so partial sums need no guards.
+    MT_DEVICE void send_partial(const WarpSums& sums) const {
+        constexpr u32 pitch = Config::cluster_m * Config::A::rows;
+        constexpr u32 line_step = Config::swapped ? 1 : pitch, along_step = Config::swapped ? pitch : 1, together = Config::swapped ? 1 : 2;
+        const u32 line = first_line - (Config::swapped ? to.row : to.column) + lane / 4;
+        const u32 along = first_along - (Config::swapped ? to.column : to.row) + lane % 4 * 2;
+        const u64 start = to.partial + (line * line_step + along * along_step) * sizeof(Sum);
+        MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
+            MT_UNROLL for (u32 i = 0; i < Config::width / 2; i += together) {
+                Array<Sum, together> run;
+                MT_UNROLL for (u32 e = 0; e < together; ++e) run[e] = sums[slab][i + e];
+                const u32 index = (slab * 64 + i / 2 % 2 * 8) * line_step + (i / 4 * 8 + i % 2) * along_step;
+                store<decltype(run), (is_complex<Sum> ? 8 : sizeof(run))>(start + index * sizeof(Sum), run);
+            }
+    }
+
+    // With swapped operands a warp has only 32 bytes of each column, too little for the copy engine.
+    MT_DEVICE void send_plain_swapped(const WarpSums& sums) {
+        constexpr u32 groups = Config::width / 8, pair_bytes = 512;
+        static_assert(Config::warp_output_bytes >= 8 * pair_bytes);
+        MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
+            MT_UNROLL for (u32 first = 0; first < groups; first += 16) {
+                wave_barrier();
+                MT_UNROLL for (u32 group = first; group < least(groups, first + 16); group += 2) {
+                    u32 packed[4];
+                    MT_UNROLL for (u32 i = 0; i < 4; ++i) {
+                        const auto value = [&](u32 e) { return alpha * f32(sums[slab][least(4 * group + 2 * i, 4 * groups - 2) + e]) + bias[slab][i % 2]; };
+                        packed[i] = pack_halves<same<Output, bf16>>(value(0), value(1));
+                    }
+                    store_matrices<true>(shared_address(room) + (group - first) / 2 * pair_bytes + 16 * lane, packed);
+                }
+                wave_barrier();
+                const u32 row = first_line + 64 * slab + lane / 8 % 2 * 8;
+                MT_UNROLL for (u32 group = first; group < least(groups, first + 16); group += 2) {
+                    const u32 along = 8 * group + lane / 16 * 8 + lane % 8, column = first_along + along;
+                    const auto chunk = load_lds<Words<16>>(room + (group - first) / 2 * pair_bytes + 16 * lane);
+                    if (along < Config::width && row < args.gemm.m && column < args.gemm.n) write_global<16>(to.d + (column * args.gemm.ldd + row) * 2, chunk);
+                }
+            }
+    }
+
     MT_DEVICE void send_general(const WarpSums& sums) {
-        constexpr u32 length = Config::width % 32 == 0 ? 32 : Config::width % 16 == 0 ? 16 : 8, pieces = Config::width / length;
+        constexpr u32 length = least(Config::width & -Config::width, 128 / u32(sizeof(Sum))), pieces = Config::width / length;
         constexpr u32 rows = Config::swapped ? 16 : length, columns = Config::swapped ? length : 16;
-        constexpr u32 pitch = Config::swapped ? 20 : 40;
+        constexpr u32 pitch = rows + (Config::swapped || sizeof(Sum) == 16 ? 4 : 8);
         tma_await_stores<0>();
         MT_ROLLED for (u32 turn = 0; turn < Config::slabs * pieces; ++turn) {
             wave_barrier();
@@ -117,24 +184,32 @@ class WarpOutput {
 
     // Everything that needs no sums, so that it can run under the last wgmmas. The warp's part
     // starts `row` and `column` into the worker's tile.
-    template <class T = Output> MT_DEVICE void prepare(Place place, u32 slot, u32 row, u32 column) {
+    MT_DEVICE void prepare(Place place, u32 slot, u32 row, u32 column) {
         const GemmArgs& gemm = args.gemm;
         to = destination_of(gemm, place, slot);
         entry = place.entry;
         first_line = Config::swapped ? place.row + row : place.column + column;
         first_along = Config::swapped ? place.column + column : place.row + row;
-        plain = Config::store_rows > 0 && !to.partial && !gemm.activation
-             && !(gemm.flags & (READ_C | BIAS_PER_COLUMN | SCALE_A_VECTOR | SCALE_B_VECTOR))
-             && (!same<T, i32> || (gemm.alpha_re == 1 && !gemm.bias && !gemm.scale_a && !gemm.scale_b));
-        MT_UNROLL for (u32 i = 0; i < 2 * bias_registers; ++i) {
-            const u32 index = least(first_along + i / 2 * 64 + 2 * lane + i % 2, gemm.m - 1);
-            bias[i / 2][i % 2] = plain && gemm.bias ? convert<f32>(load<T>(gemm.bias + u64(index) * sizeof(T))) : 0;
+        if constexpr (has_plain) {
+            plain = !gemm.activation && !(gemm.flags & (READ_C | BIAS_PER_COLUMN | SCALE_A_VECTOR | SCALE_B_VECTOR))
+                 && (!same<Output, i32> || (gemm.alpha_re == 1 && !gemm.bias && !gemm.scale_a && !gemm.scale_b))
+                 && (!Config::swapped || (to.d / 2 | gemm.ldd | gemm.m) % 8 == 0);
+            MT_UNROLL for (u32 i = 0; i < 2 * bias_registers; ++i) {
+                const u32 own = Config::swapped ? first_line + lane / 4 + i % 2 * 8 : first_along + 2 * lane + i % 2;
+                const u64 address = gemm.bias + u64(least(own + i / 2 * 64, gemm.m - 1)) * sizeof(Output);
+                bias[i / 2][i % 2] = plain && gemm.bias ? convert<f32>(load<Output>(address)) : 0;
+            }
         }
     }
 
-    template <u32 StoreRows = Config::store_rows> MT_DEVICE void send(const WarpSums& sums) {
-        if constexpr (StoreRows > 0)
-            if (plain) return send_plain(sums);
+    MT_DEVICE void send(const WarpSums& sums) {
+        if (to.partial) return send_partial(sums);
+        if constexpr (has_plain && Config::swapped) {
+            if (plain) return send_plain_swapped(sums);
+        } else if constexpr (has_plain) {
+            const bool whole_chunks = first_along + Config::width <= args.gemm.m || args.gemm.m * sizeof(Output) % 16 == 0;
+            if (plain) return args.gemm.flags & D_MAPPED && whole_chunks ? send_mapped(sums) : send_realigned(sums);
+        }
         send_general(sums);
     }
 };

@@ -205,10 +205,12 @@ fn gemm_parts(solution: &Solution, target: Target) -> Result<Parts> {
             parts.constants.push(json!(tma));
             parts.sides.extend(tma.operands.iter().map(|operand| json!(operand)));
             parts.structs.push(Struct::of::<TmaArgs>());
-            parts.instruction = Some(("wgmma", instruction::wgmma(tma, input)));
+            let double = input.real() == DType::F64;
+            parts.instruction = (!double).then(|| ("wgmma", instruction::wgmma(tma, input)));
             parts.files.extend([
                 kernel_file!("target/hopper.h"),
                 kernel_file!("tma_output.h"),
+                if double { kernel_file!("tma_f64.h") } else { kernel_file!("tma_wgmma.h") },
                 kernel_file!("tma.hip"),
             ]);
         }

@@ -68,13 +68,16 @@ template <u32 Pending> MT_DEVICE void tma_await_stores() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// Makes this thread's shared-memory writes visible to the copy engine.
+// Orders this thread's shared-memory accesses before the copy engine's.
 MT_DEVICE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Stores four 8 x 8 matrices of 16-bit elements. Lane i gives the address of row i.
-MT_DEVICE void store_matrices(u32 row_address, const u32 (&pairs)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                 ::"r"(row_address), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+template <bool Transposed> MT_DEVICE void store_matrices(u32 row_address, const u32 (&pairs)[4]) {
+#define MT_STORE(form) \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" form ".shared.b16 [%0], {%1, %2, %3, %4};" \
+                 ::"r"(row_address), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory")
+    if constexpr (Transposed) MT_STORE(".trans");
+    else MT_STORE("");
 }
 
 template <bool Brain> MT_DEVICE u32 pack_halves(f32 low, f32 high) {

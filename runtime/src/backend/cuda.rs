@@ -294,8 +294,11 @@ impl Api for Cuda {
     fn tensor_map(&self, shape: &TensorShape) -> Result<TensorMap> {
         const PROMOTE_128_BYTES: c_int = 2;
         // Unsigned integers move bits untouched; the tf32 type rounds on the way in.
-        let data_type =
-            if shape.dtype == DType::Tf32 { 11 } else { shape.dtype.bytes().ilog2() as c_int };
+        let data_type = match shape.dtype {
+            DType::Tf32 => 11,
+            DType::F64 => 4,
+            other => other.bytes().ilog2() as c_int,
+        };
         let swizzle = (shape.window[0] * shape.dtype.bytes() as u32 / 16).ilog2() as c_int;
         let (window, steps) = ([shape.window[0], shape.window[1], 1], [1; 3]);
         let mut map = AlignedMap([0; 16]);

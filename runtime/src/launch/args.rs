@@ -73,13 +73,14 @@ argument_struct! {
 /// The driver's opaque description of a matrix for TMA.
 pub type TensorMap = [u64; 16];
 /// Rounds [`TmaArgs`] up to the 64 bytes that its maps are aligned to.
-pub type Padding = [u64; 4];
+pub type Padding = [u32; 7];
 
 argument_struct! {
     /// For the TMA loop.
     TmaArgs {
         map_a, map_b, map_d: TensorMap;
         gemm: GemmArgs;
+        prefetch: u32;
         padding: Padding;
     }
 }

@@ -26,10 +26,12 @@ pub(super) fn describe(
             };
             let (entries, entry_pitch) =
                 if stride > 0 { (problem.batch, stride * bytes) } else { (1, column_pitch) };
+            // The copy engine has no 16-byte elements.
+            let parts = if dtype.is_complex() { 2 } else { 1 };
             backend.tensor_map(&TensorShape {
-                dtype,
+                dtype: dtype.real(),
                 address,
-                sides: [rows.into(), columns.into(), entries],
+                sides: [parts * u64::from(rows), columns.into(), entries],
                 pitches: [column_pitch, entry_pitch],
                 window,
             })
@@ -37,10 +39,10 @@ pub(super) fn describe(
     let input = |side: usize, address, rows, ld, stride| {
         let operand = &tma.operands[side];
         let extent = if operand.k_major { [gemm.k, rows] } else { [rows, gemm.k] };
-        let window = [128 / problem.input.bytes() as u32, operand.lines / operand.sharers];
+        let window = [128 / problem.input.real().bytes() as u32, operand.lines / operand.sharers];
         encode(problem.input, address, extent, ld, stride, window)
     };
-    let mut args = TmaArgs { gemm, ..TmaArgs::default() };
+    let mut args = TmaArgs { gemm, prefetch: tma.prefetch, ..TmaArgs::default() };
     if gemm.k > 0 {
         args.map_a = input(0, gemm.a, gemm.m, gemm.lda, gemm.stride_a)?;
         args.map_b = input(1, gemm.b, gemm.n, gemm.ldb, gemm.stride_b)?;

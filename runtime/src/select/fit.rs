@@ -182,6 +182,8 @@ impl Solution {
         }
         let (region, alignment) = (problem.region(matrix, 0), problem.column_alignment(matrix));
         match &self.design {
+            // Coordinates are 32-bit, and count each part of a complex element.
+            Design::Tma(_) if region.column_bytes >= 1 << 33 => Err(Mismatch::Count),
             Design::Tma(tma) => {
                 let transpose = tma.operands[matrix as usize].k_major
                     != problem.trans.k_major()[matrix as usize];

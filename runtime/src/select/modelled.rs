@@ -64,6 +64,10 @@ impl Costs {
         };
         let [m, n, k] = solution.tile.map(|side| side as f32);
         let (products, rate, loads) = match &solution.design {
+            // f64 and c64 go through mma.sync, where a complex product is four real ones.
+            Design::Tma(_) if input.bytes() >= 8 => {
+                (m * n * k, if input.is_complex() { 32.0 } else { 128.0 }, 0.0)
+            }
             Design::Tma(_) => (m * n * k, half_rate * 2.0 / input.bytes() as f32, 0.0),
             Design::Staged(staged) => {
                 let [atom_m, atom_n, _] = staged.instruction.shape;

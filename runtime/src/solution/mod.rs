@@ -150,11 +150,22 @@ impl Solution {
             multiples: given.multiples.unwrap_or([1; 3]),
             min_size: given.min_size.unwrap_or([0; 3]),
             max_size: given.max_size.unwrap_or(NO_MAX),
-            parameters,
+            // Defaults are left out, so that equal solutions have equal parameters.
+            parameters: Parameters {
+                tile_order: given.tile_order.filter(|&order| order != 8),
+                prefetch: given.prefetch.filter(|&tiles| tiles > 0),
+                split_k: given.split_k.filter(|&slices| slices > 1),
+                stream_k: given.stream_k.filter(|&stream| stream),
+                ..parameters
+            },
             kernel_name: format!("{input}_{output}_{trans}_{m}x{n}x{k}_{label}"),
             name: String::new(),
         };
         solution.name = solution.launch_name();
+        // Where the TMA loop reads only one layout, a repack gives it that, and one kernel serves all four.
+        if tma && matches!(input.bytes(), 1 | 4) {
+            solution.kernel_name = format!("{input}_{output}_TN_{m}x{n}x{k}_{label}");
+        }
         Ok(solution)
     }
 
@@ -164,6 +175,9 @@ impl Solution {
             Split::None => {}
             Split::Slices(slices) => name += &format!("_split{slices}"),
             Split::Stream => name += "_stream",
+        }
+        if let Some(tiles) = self.parameters.prefetch {
+            name += &format!("_prefetch{tiles}");
         }
         if self.tile_order != 8 {
             let axis = if self.tile_order < 0 { 'm' } else { 'n' };
@@ -200,7 +214,7 @@ impl Solution {
     pub fn workers(&self, limits: &Limits) -> u32 {
         let cluster = self.footprint.cluster_blocks;
         // Clusters cannot straddle groups of SMs, which strands a few when they are large.
-        let units = if cluster > 2 { limits.compute_units / 16 * 16 } else { limits.compute_units };
+        let units = if cluster > 2 { limits.compute_units * 10 / 11 } else { limits.compute_units };
         (units * self.resident_blocks / cluster).max(1)
     }
 }
@@ -232,6 +246,7 @@ fn check_ranges(given: &Parameters) -> Result<(), Refusal> {
     within("multiples", given.multiples.as_ref().map(|sizes| &sizes[..]), NO_MAX[0])?;
     within("stages", Some(given.stages.as_slice()), 16)?;
     within("occupancy", Some(given.occupancy.as_slice()), 16)?;
+    within("prefetch", Some(given.prefetch.filter(|&tiles| tiles > 0).as_slice()), 64)?;
     within("split_k", Some(given.split_k.as_slice()), 1024)?;
     within("tile_order", Some(given.tile_order.map(i32::unsigned_abs).as_slice()), 1024)?;
     let both = given.stream_k == Some(true) && given.split_k.unwrap_or(1) > 1;

@@ -96,6 +96,7 @@ impl Staged {
         given: &Parameters,
         edge: bool,
     ) -> Result<Derived, Refusal> {
+        require!(given.prefetch.unwrap_or(0) == 0, "prefetch", "only the tma loop prefetches");
         require!(given.cluster.is_none(), "cluster", "only the tma loop has clusters");
         require!(
             given.swap_operands.is_none(),

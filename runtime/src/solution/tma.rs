@@ -17,7 +17,7 @@ const BARRIER_BYTES: u32 = 256;
 /// How one operand's tile lies in shared memory: boxes of 128-byte lines.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct TmaOperand {
-    /// Whether a line runs along k. Otherwise it runs along m or n, which only 16-bit types allow.
+    /// Whether a line runs along k. Otherwise it runs along m or n, which tf32 and the 8-bit types cannot.
     pub k_major: bool,
     /// The tile's side: m for A, n for B.
     pub rows: u32,
@@ -64,6 +64,7 @@ pub struct Tma {
     /// Registers that the producer keeps.
     pub producer_registers: u32,
     /// Tiles fetched into the cache while the previous kernel is still running.
+    #[serde(skip)]
     pub prefetch: u32,
 }
 
@@ -77,9 +78,9 @@ impl Tma {
         let input = family.input;
         require!(arch.limits().tma, "main_loop", "tma needs sm_90, not {arch}");
         require!(
-            matches!(input, F16 | Bf16 | Tf32 | F8E4M3 | F8E5M2 | I8),
+            matches!(input, F16 | Bf16 | Tf32 | F8E4M3 | F8E5M2 | I8 | F64 | C64),
             "main_loop",
-            "wgmma has no {input}"
+            "the tma loop has no {input}"
         );
         require!(
             given.instruction.is_none(),
@@ -130,16 +131,18 @@ impl Tma {
         };
         let (slabs, occupancy) = (height / 64 / groups, given.occupancy.unwrap_or(1));
         let promote = input.is_fp8();
-        let sums = (slabs + u32::from(promote)) * width / 2;
+        let sums = (slabs + u32::from(promote)) * width * input.compute().bytes() as u32 / 8;
+        // mma.sync takes its operands from registers.
+        let others = if input.bytes() >= 8 { 48 + 2 * input.bytes() as u32 * slabs } else { 32 };
         let evenly = arch.registers_per_lane((4 * groups + 1) * occupancy);
         // One wgmma must fit in the registers that a thread starts with.
         let rebalance =
-            occupancy == 1 && groups > 1 && sums + 64 > evenly && width / 2 + 32 <= evenly;
-        let producer_registers = if groups == 2 { 40 } else { 32 };
+            occupancy == 1 && groups > 1 && sums + others + 32 > evenly && width / 2 + 32 <= evenly;
+        let producer_registers = if groups == 2 && sums < 192 { 40 } else { 24 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };
         require!(
-            sums + 32 <= registers,
+            sums + others <= registers,
             "macro_tile",
             "with {} waves a lane's sums need {sums} registers; {arch} has {registers} for everything",
             4 * groups
@@ -155,7 +158,7 @@ impl Tma {
         let mut stage_bytes = 0;
         let operands =
             [(0, tile_m, cluster_n), (1, tile_n, cluster_m)].map(|(side, rows, sharers)| {
-                let k_major = family.trans.k_major()[side] || input.bytes() != 2;
+                let k_major = family.trans.k_major()[side] || matches!(input.bytes(), 1 | 4);
                 let (boxes, lines) =
                     if k_major { (depth / line, rows) } else { (rows.div_ceil(line), depth) };
                 let offset_bytes = stage_bytes;
@@ -202,11 +205,13 @@ impl Tma {
                 stages,
                 stage_bytes,
                 warp_output_bytes: WARP_OUTPUT_BYTES,
-                store_rows: store_rows.filter(|_| !swapped && output_bytes > 1).unwrap_or(0),
+                store_rows: store_rows
+                    .filter(|_| !swapped && matches!(output_bytes, 2 | 4))
+                    .unwrap_or(0),
                 promote,
                 consumer_registers: if rebalance { registers } else { 0 },
                 producer_registers,
-                prefetch: stages,
+                prefetch: given.prefetch.unwrap_or(0),
             }),
             footprint: Footprint {
                 // Registers move only between whole warpgroups.

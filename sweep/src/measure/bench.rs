@@ -110,8 +110,15 @@ impl<'a> Bench<'a> {
         } else {
             (WARM_ROUNDS, ROUNDS)
         };
-        let times = self.testbed.race(&sides, warm + timed)?;
-        let side = |index: usize| times.get(index).map(|times| median(&times[warm..]));
+        // Each side goes first in every other round.
+        let turns: Vec<_> = (0..(warm + timed) * sides.len())
+            .map(|turn| (turn + turn / sides.len()) % sides.len())
+            .collect();
+        let times = self.testbed.race(&sides, &turns)?;
+        let side = |side: usize| {
+            let own = turns.iter().zip(&times).filter(|turn| *turn.0 == side).skip(warm);
+            (side < sides.len()).then(|| median(&own.map(|turn| *turn.1).collect::<Vec<_>>()))
+        };
         Ok(Timed {
             workload: workload.clone(),
             solution: plan.solution().clone(),

@@ -204,37 +204,23 @@ impl<'a> Testbed<'a> {
         })
     }
 
-    /// Replays the recordings in turn, `rounds` times, forwards and backwards alternately.
-    /// Returns each one's microseconds per launch in every round.
-    pub(crate) fn race(
-        &mut self,
-        recordings: &[&Recording],
-        rounds: usize,
-    ) -> Result<Vec<Vec<f64>>> {
-        let count = recordings.len();
-        let turn = |index: usize| {
-            if (index / count).is_multiple_of(2) {
-                index % count
-            } else {
-                count - 1 - index % count
-            }
-        };
-        self.reserve_events(rounds * count + 1)?;
+    /// Replays the recordings named by `turns`, back to back, and returns each turn's
+    /// microseconds per launch.
+    pub(crate) fn race(&mut self, recordings: &[&Recording], turns: &[usize]) -> Result<Vec<f64>> {
+        self.reserve_events(turns.len() + 1)?;
         // SAFETY: recordings touch only this testbed's buffers, which `prepare` alone replaces.
-        let replay = |index: usize| unsafe { recordings[index].graph.replay(self.stream.raw()) };
+        let replay = |&index: &usize| unsafe { recordings[index].graph.replay(self.stream.raw()) };
         // An untimed replay keeps the device busy while the timed ones are enqueued.
-        (0..count.min(1)).try_for_each(replay)?;
+        turns.iter().take(1).try_for_each(replay)?;
         self.stream.record(&self.events[0])?;
-        for index in 0..rounds * count {
-            replay(turn(index))?;
-            self.stream.record(&self.events[index + 1])?;
+        for (index, event) in turns.iter().zip(&self.events[1..]) {
+            replay(index)?;
+            self.stream.record(event)?;
         }
-        let mut times = vec![Vec::new(); count];
-        for index in 0..rounds * count {
-            let elapsed = self.events[index + 1].us_since(&self.events[index])?;
-            times[turn(index)].push(elapsed / recordings[turn(index)].launches as f64);
-        }
-        Ok(times)
+        let time = |(&index, ends): (&usize, &[Event])| {
+            Ok(ends[1].us_since(&ends[0])? / recordings[index].launches as f64)
+        };
+        turns.iter().zip(self.events.windows(2)).map(time).collect()
     }
 
     /// The bytes set aside for one matrix of one set.

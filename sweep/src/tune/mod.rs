@@ -3,6 +3,7 @@
 
 mod calibrate;
 mod journal;
+mod race;
 mod table;
 mod worker;
 

@@ -16,15 +16,11 @@ use macrotile_runtime::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Results, Timings};
-use crate::measure::{Recording, Testbed, median};
+use super::{Record, Results, Timings, race::race};
+use crate::measure::{Recording, Testbed};
 
 /// Each candidate runs for at least this long at a turn.
 const TURN_US: f64 = 250.0;
-const HEATS: usize = 2;
-/// Those within this factor of the fastest race again.
-const FINAL_WITHIN: f64 = 1.1;
-const FINAL_ROUNDS: usize = 4;
 
 /// One of `count` equal parts of a problem list, written `i/n` and counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -235,7 +231,11 @@ impl Worker<'_> {
             }
         }
         (self.tell)(whole_problem());
-        let times = self.race(&entrants.iter().map(|entrant| &entrant.1).collect::<Vec<_>>())?;
+        let times = race(
+            &mut self.testbed,
+            &entrants.iter().map(|entrant| &entrant.1).collect::<Vec<_>>(),
+            !self.context.device().info().target.emulated,
+        )?;
 
         let (group, count) = (task.workload.group.clone(), task.workload.count);
         let mut timings = Timings {
@@ -283,22 +283,5 @@ impl Worker<'_> {
         self.failed.insert(solution.kernel_name.clone());
         (self.tell)(Event::Save(failure(reason)));
         Ok(None)
-    }
-
-    fn race(&mut self, recordings: &[&Recording]) -> Result<Vec<f64>> {
-        let emulated = self.context.device().info().target.emulated;
-        let mut times = self.testbed.race(recordings, if emulated { 1 } else { HEATS })?;
-        let fastest = times.iter().map(|times| median(times)).fold(f64::INFINITY, f64::min);
-        let finalists: Vec<_> = (0..times.len())
-            .filter(|&index| median(&times[index]) <= FINAL_WITHIN * fastest)
-            .collect();
-        if finalists.len() > 1 && !emulated {
-            let again = self.testbed.race(
-                &finalists.iter().map(|&index| recordings[index]).collect::<Vec<_>>(),
-                FINAL_ROUNDS,
-            )?;
-            finalists.into_iter().zip(again).for_each(|(index, more)| times[index].extend(more));
-        }
-        Ok(times.iter().map(|times| median(times)).collect())
     }
 }
