@@ -42,7 +42,8 @@ MT_DEVICE f64 negate_if(bool negate, f64 x) { return bit_cast<f64>(bit_cast<u64>
 // A complex product is a real one of twice the depth, which takes `b` just as it was loaded.
 MT_DEVICE void multiply_atom(c64* d, const Array<c64, 2> (&a)[2], const Array<c64, 2>& b) {
     const auto for_re = [](const Array<c64, 2>& x) { return Array<f64, 4>{x[0].re, negate_if(true, x[0].im), x[1].re, negate_if(true, x[1].im)}; };
-    const auto for_im = [](const Array<c64, 2>& x) { return Array<f64, 4>{x[0].im, x[0].re, x[1].im, x[1].re}; };
+    // Adding zero gives these their own registers; the compiler would otherwise copy them for each use.
+    const auto for_im = [](const Array<c64, 2>& x) { return Array<f64, 4>{x[0].im + 0.0, x[0].re + 0.0, x[1].im + 0.0, x[1].re + 0.0}; };
     const Array<f64, 4> parts{b[0].re, b[0].im, b[1].re, b[1].im};
     mma(d[0].re, d[1].re, d[2].re, d[3].re, for_re(a[0]), for_re(a[1]), parts);
     mma(d[0].im, d[1].im, d[2].im, d[3].im, for_im(a[0]), for_im(a[1]), parts);

@@ -138,7 +138,7 @@ impl Tma {
         // One wgmma must fit in the registers that a thread starts with.
         let rebalance =
             occupancy == 1 && groups > 1 && sums + others + 32 > evenly && width / 2 + 32 <= evenly;
-        let producer_registers = if groups == 2 && sums < 192 { 40 } else { 24 };
+        let producer_registers = if groups == 2 { 40 } else { 32 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };
         require!(
