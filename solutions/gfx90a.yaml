@@ -118,6 +118,7 @@ solutions:
     output: i32
     trans: TN
     macro_tile: [256, 256, 128]
+    stages: 1
     guarded: true
   - type: i8
     output: i32

@@ -6,16 +6,18 @@ solutions:
   - type: f16
     output: f16
     macro_tile: [256, 256, 64]
+    stages: 1
     stream_k: [false, true]
   - type: f16
     output: f16
     trans: [NN, TN]
     macro_tile: [256, 224, 64]
     waves: [4, 2]
+    stages: 1
     guarded: true
   - type: f16
     output: f16
-    macro_tile: [[256, 128, 64], [128, 128, 64], [128, 64, 64], [64, 128, 64]]
+    macro_tile: [[256, 128, 32], [128, 128, 64], [128, 64, 64], [64, 128, 64]]
     occupancy: 2
     stream_k: [false, true]
     guarded: true
@@ -42,16 +44,18 @@ solutions:
   - type: bf16
     output: bf16
     macro_tile: [256, 256, 64]
+    stages: 1
     stream_k: [false, true]
   - type: bf16
     output: bf16
     trans: [NN, TN]
     macro_tile: [256, 224, 64]
     waves: [4, 2]
+    stages: 1
     guarded: true
   - type: bf16
     output: bf16
-    macro_tile: [[256, 128, 64], [128, 128, 64], [128, 64, 64], [64, 128, 64]]
+    macro_tile: [[256, 128, 32], [128, 128, 64], [128, 64, 64], [64, 128, 64]]
     occupancy: 2
     stream_k: [false, true]
     guarded: true
@@ -118,6 +122,7 @@ solutions:
     output: bf16
     trans: TN
     macro_tile: [256, 256, 128]
+    stages: 1
     guarded: true
   - type: [f8e4m3, f8e5m2]
     output: bf16
@@ -154,6 +159,7 @@ solutions:
     output: i32
     trans: TN
     macro_tile: [256, 256, 128]
+    stages: 1
     guarded: true
   - type: i8
     output: i32

@@ -119,7 +119,7 @@ impl Listing {
         self.lines.iter().any(|line| line.is(MATRIX))
     }
 
-    /// The shortest loop that loads, passes through LDS and multiplies.
+    /// The shortest loop that loads, passes through LDS and multiplies, but does not store.
     pub fn main_loop(&self) -> Option<MainLoop> {
         let arithmetic = if self.uses_matrix_units() { MATRIX } else { FMA };
         let loops = self.lines.iter().enumerate().filter_map(|(end, line)| {
@@ -128,7 +128,8 @@ impl Listing {
         });
         let whole = |body: &&[Line]| {
             let kinds = [arithmetic, GLOBAL_LOAD, LDS_READ, LDS_WRITE];
-            kinds.iter().all(|kind| body.iter().any(|line| line.is(kind)))
+            let has = |kind| body.iter().any(|line| line.is(kind));
+            kinds.into_iter().all(has) && !has(&["global_store"])
         };
         let body = loops.filter(whole).min_by_key(|body| body.len())?;
 

@@ -39,8 +39,9 @@ template <class Side> class Loader {
     u64 tile, tile_step;
     // An element that is always there. Reading it in place of a tile that is not saves a branch.
     u64 first_element;
-    Offset offsets[Side::rounds][Side::stack];
-    Words<load_bytes> held[Side::rounds][Side::stack];
+    // Where each stack starts within a tile, and how much further on each of its loads is.
+    Offset offsets[Side::rounds], stacked[Side::stack];
+    Landing<load_bytes> held[Side::rounds][Side::stack];
     bool conjugated;
 
     struct Corner { u32 row, k; bool exists; };
@@ -57,10 +58,11 @@ template <class Side> class Loader {
     }
 
     // Only the edge kernels take complex elements that are aligned to half their size.
-    MT_DEVICE static Words<load_bytes> read(u64 address) {
-        return to_words<load_bytes>(load<Unit<load_bytes>, Config::wide_offsets ? alignof(Input) : load_bytes>(address));
+    MT_DEVICE static Landing<load_bytes> read(u64 address) {
+        return Landing<load_bytes>{load<Unit<load_bytes>, Config::wide_offsets ? alignof(Input) : load_bytes>(address)};
     }
 
+    // bf16 holds every 8-bit float, so those need no rounding.
     MT_DEVICE Line stage(Words<load_bytes> loaded) const {
         if constexpr (same<Input, Staged> && !is_complex<Input> && !same<Input, tf32>) {
             return loaded;
@@ -69,6 +71,7 @@ template <class Side> class Loader {
             Array<Staged, Side::vector> staged;
             MT_UNROLL for (u32 i = 0; i < Side::vector; ++i) {
                 if constexpr (is_complex<Input>) staged[i] = convert<Staged>(conjugated ? conjugate(inputs[i]) : inputs[i]);
+                else if constexpr (sizeof(Input) == 1 && same<Staged, bf16>) staged[i] = {u16(bit_cast<u32>(value_of(inputs[i])) >> 16)};
                 else staged[i] = convert<Staged>(value_of(inputs[i]));
             }
             return to_words<sizeof(staged)>(bit_cast<Unit<sizeof(staged)>>(staged));
@@ -104,14 +107,14 @@ template <class Side> class Loader {
         const auto shared = [](u64 x) { return u64(uniform(u32(x >> 32))) << 32 | uniform(u32(x)); };
         tile = shared(matrix + row * row_step + k * k_step);
         tile_step = shared(Config::depth * k_step);
+        MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) stacked[s] = shared(s * k_step);
         first_element = tile;
         const u32 thread = reread(thread_index());
         const u32 last_row = (rows - row - 1) & ~(Side::k_major ? 0 : Side::vector - 1);
         MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round) {
             const Corner corner = corner_of(round, thread);
             const u32 clamped = Config::guarded ? least(corner.row, last_row) : corner.row;
-            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s)
-                offsets[round][s] = clamped * Offset(row_step) + (corner.k + s) * Offset(k_step);
+            offsets[round] = clamped * Offset(row_step) + corner.k * Offset(k_step);
         }
     }
 
@@ -120,8 +123,8 @@ template <class Side> class Loader {
         const u32 thread = reread(thread_index());
         MT_UNROLL for (u32 round = 0; round < Side::rounds; ++round)
             MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) {
-                held[round][s] = Words<load_bytes>{};
-                if (!Config::guarded || corner_of(round, thread).k + s < depth) held[round][s] = read(tile + ahead * tile_step + offsets[round][s]);
+                held[round][s] = Landing<load_bytes>{};
+                if (!Config::guarded || corner_of(round, thread).k + s < depth) held[round][s] = read(tile + ahead * tile_step + (offsets[round] + stacked[s]));
             }
     }
 
@@ -130,8 +133,8 @@ template <class Side> class Loader {
         constexpr u32 loads = Side::rounds * Side::stack;
         MT_UNROLL for (u32 index = Part * loads / Parts; index < (Part + 1) * loads / Parts; ++index) {
             const u32 round = index / Side::stack, s = index % Side::stack;
-            if constexpr (!Config::wide_offsets) read_global_if<load_bytes>(exists, tile, offsets[round][s], held[round][s]);
-            else held[round][s] = read(exists ? tile + offsets[round][s] : first_element);
+            if constexpr (!Config::wide_offsets) read_global_if<load_bytes>(exists, tile, offsets[round], stacked[s], held[round][s]);
+            else held[round][s] = read(exists ? tile + stacked[s] + offsets[round] : first_element);
         }
         if constexpr (Part + 1 == Parts) tile += tile_step;
     }
@@ -147,7 +150,7 @@ template <class Side> class Loader {
             const Corner corner = corner_of(regular ? 0 : round);
             const u32 further = regular ? round * Config::threads * Side::vector / Config::depth : 0;
             Line lines[Side::stack];
-            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) lines[s] = stage(held[round][s]);
+            MT_UNROLL for (u32 s = 0; s < Side::stack; ++s) lines[s] = stage(Words<load_bytes>{held[round][s]});
             if (corner_of(round).exists) MT_UNROLL for (u32 piece = most(first, round * each); piece < least(end, (round + 1) * each); ++piece) {
                 const u32 i = piece % each * along;
                 u8* at = Side::k_major    ? lds_address<Side>(lds, corner.row, further, corner.k, i)

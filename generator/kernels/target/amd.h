@@ -73,18 +73,22 @@ __attribute__((device)) u32 buffer_load_4(Descriptor, u32, u32, u32) __asm("llvm
 __attribute__((device)) Words<8> buffer_load_8(Descriptor, u32, u32, u32) __asm("llvm.amdgcn.raw.buffer.load.v2i32");
 __attribute__((device)) Words<16> buffer_load_16(Descriptor, u32, u32, u32) __asm("llvm.amdgcn.raw.buffer.load.v4i32");
 
-// Reads at `base + offset` if `wanted`, which all lanes share like `base`. A buffer of no bytes
-// touches no memory, so the main loop needs no branch.
-template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
+// Where a load lands. Widening a narrow element would make the compiler wait for it at once.
+template <u32 Bytes> using Landing = Unit<Bytes>;
+
+// Reads at `base + offset + further` if `wanted`. Only `offset` differs between lanes. A buffer of
+// no bytes touches no memory, so the main loop needs no branch.
+template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, u32 further, Unit<Bytes>& to) {
     if constexpr (Config::buffer_flags == 0) {
-        if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + offset));
+        if (wanted) to = read_global<Bytes>(base + (offset + further));
     } else {
-        const Descriptor buffer{u32(base), u32(base >> 32) & 0xffff, uniform(wanted ? 1u << 31 : 0), Config::buffer_flags};
-        if constexpr (Bytes == 1) to[0] = buffer_load_1(buffer, offset, 0, 0);
-        if constexpr (Bytes == 2) to[0] = buffer_load_2(buffer, offset, 0, 0);
-        if constexpr (Bytes == 4) to[0] = buffer_load_4(buffer, offset, 0, 0);
-        if constexpr (Bytes == 8) to = buffer_load_8(buffer, offset, 0, 0);
-        if constexpr (Bytes == 16) to = buffer_load_16(buffer, offset, 0, 0);
+        // Addresses have 48 bits, so the stride above them is 0 and the size is in bytes.
+        const Descriptor buffer{u32(base), u32(base >> 32), uniform(wanted ? 1u << 31 : 0), Config::buffer_flags};
+        if constexpr (Bytes == 1) to = buffer_load_1(buffer, offset, further, 0);
+        if constexpr (Bytes == 2) to = buffer_load_2(buffer, offset, further, 0);
+        if constexpr (Bytes == 4) to[0] = buffer_load_4(buffer, offset, further, 0);
+        if constexpr (Bytes == 8) to = buffer_load_8(buffer, offset, further, 0);
+        if constexpr (Bytes == 16) to = buffer_load_16(buffer, offset, further, 0);
     }
 }
 

@@ -42,10 +42,12 @@ template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value)
 }
 
 // An unwanted read leaves NaNs, since no kernel may rely on what it gives.
-template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
-    if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + offset));
+template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, u32 further, Words<Bytes>& to) {
+    if (wanted) to = to_words<Bytes>(read_global<Bytes>(base + (offset + further)));
     else __builtin_memset(&to, 0xff, Bytes);
 }
+
+template <u32 Bytes> using Landing = Words<Bytes>;
 
 template <u32 Bytes, Phase During> MT_DEVICE Unit<Bytes> read_lds(const u8* at) {
     host->touch_lds(host, at, Bytes, During == Phase::loop ? 1 : 0);

@@ -37,9 +37,9 @@ MT_DEVICE void await_earlier_kernels() {
 
 // Global accesses are PTX because NVRTC 13.0 can loop for ever when it infers their address space.
 #define MT_LOAD(form, ...) \
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, " form "; }" : __VA_ARGS__ : "r"(u32(wanted)), "l"(base + offset))
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, " form "; }" : __VA_ARGS__ : "r"(u32(wanted)), "l"(base + (offset + further)))
 
-template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, Words<Bytes>& to) {
+template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, u32 further, Words<Bytes>& to) {
     if constexpr (Bytes == 1) MT_LOAD("%1, 0; @p ld.global.u8 %0, [%2]", "+r"(to[0]));
     if constexpr (Bytes == 2) MT_LOAD("%1, 0; @p ld.global.u16 %0, [%2]", "+r"(to[0]));
     if constexpr (Bytes == 4) MT_LOAD("%1, 0; @p ld.global.u32 %0, [%2]", "+r"(to[0]));
@@ -50,7 +50,7 @@ template <u32 Bytes> MT_DEVICE void read_global_if(bool wanted, u64 base, u32 of
 
 template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
     Words<Bytes> words{};
-    read_global_if<Bytes>(true, address, 0, words);
+    read_global_if<Bytes>(true, address, 0, 0, words);
     return to_unit<Bytes>(words);
 }
 
@@ -63,6 +63,8 @@ template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value)
     if constexpr (Bytes == 16)
         asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]));
 }
+
+template <u32 Bytes> using Landing = Words<Bytes>;
 
 template <u32 Bytes, Phase> MT_DEVICE Unit<Bytes> read_lds(const u8* at) { return *(const Unit<Bytes>*)at; }
 template <u32 Bytes, Phase> MT_DEVICE void write_lds(u8* at, Unit<Bytes> value) { *(Unit<Bytes>*)at = value; }
