@@ -134,7 +134,7 @@ fn entries(
         let wrong = || row.expected("a row such as [[M, N, batch, K], [solution, speed]]");
         let Some([size, winner]) = row.as_list() else { return Err(wrong()) };
         let (position, speed) = winner.one_or_many().split_first().ok_or_else(wrong)?;
-        let (problem, position) = (sizes.exact(size, found)?, position.read::<i64>()?);
+        let (problem, position) = (sizes.row(size, found)?, position.read::<i64>()?);
         let winner = usize::try_from(position).ok().and_then(|position| solutions.get(position));
         let Some(Some((stored, _))) = winner else {
             found.reject(problem, row.line, format!("the row's solution {position} is not there"));

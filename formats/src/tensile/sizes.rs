@@ -32,7 +32,7 @@ impl Sizes<'_> {
             for (form, value) in item.entries() {
                 let outcome = match &*form.to_ascii_lowercase() {
                     "exact" if value.is_map() => self.exact_with_strides(value, found),
-                    "exact" => self.exact(value, found).map(drop),
+                    "exact" => self.exact(value, found),
                     "range" => self.range(value, found),
                     "minstride" => {
                         found.ignore(form);
@@ -46,10 +46,21 @@ impl Sizes<'_> {
         Ok(())
     }
 
-    /// Adds the problem of a list of sizes, and returns it.
-    pub fn exact(&self, node: &Node, found: &mut Gathered) -> Parsed<Problem> {
+    /// Adds the problem of a logic table's row, and returns it. Tensile reads only the sizes
+    /// there, so other values may follow.
+    pub fn row(&self, node: &Node, found: &mut Gathered) -> Parsed<Problem> {
         found.allow_problems(&[1], node.line)?;
-        Ok(self.add(&self.numbers(node)?, [[None; 3]; 4], 1, node.line, found))
+        let mut numbers = self.numbers(node, |_| true)?;
+        if numbers.len() < self.indices() + 4 {
+            numbers.truncate(self.indices());
+        }
+        Ok(self.add(&numbers, [[None; 3]; 4], 1, node.line, found))
+    }
+
+    fn exact(&self, node: &Node, found: &mut Gathered) -> Parsed<()> {
+        found.allow_problems(&[1], node.line)?;
+        self.add(&self.numbers(node, all_lds_or_none)?, [[None; 3]; 4], 1, node.line, found);
+        Ok(())
     }
 
     fn exact_with_strides(&self, node: &Node, found: &mut Gathered) -> Parsed<()> {
@@ -66,7 +77,13 @@ impl Sizes<'_> {
             strides.iter_mut().zip(given).for_each(|(to, from)| *to = from.try_into().ok());
         }
         let count = node.optional::<i64>("count")?.unwrap_or(1).max(1) as u64;
-        self.add(&self.numbers(node.require("sizes")?)?, strides, count, node.line, found);
+        self.add(
+            &self.numbers(node.require("sizes")?, all_lds_or_none)?,
+            strides,
+            count,
+            node.line,
+            found,
+        );
         Ok(())
     }
 
@@ -113,9 +130,9 @@ impl Sizes<'_> {
         if self.problem_type.batched { "M, N, batch and K" } else { "M, N and K (Batched is off)" }
     }
 
-    fn numbers(&self, node: &Node) -> Parsed<Vec<i64>> {
+    fn numbers(&self, node: &Node, allows_extra: fn(usize) -> bool) -> Parsed<Vec<i64>> {
         let (numbers, indices) = (node.read::<Vec<i64>>()?, self.indices());
-        if ![indices, indices + 4].contains(&numbers.len()) {
+        if !numbers.len().checked_sub(indices).is_some_and(allows_extra) {
             let names = self.index_names();
             return Err(node.expected(&format!("{names}, then four leading dimensions or none")));
         }
@@ -164,6 +181,10 @@ impl Sizes<'_> {
         }
         problem
     }
+}
+
+fn all_lds_or_none(count: usize) -> bool {
+    count == 0 || count == 4
 }
 
 enum Axis {

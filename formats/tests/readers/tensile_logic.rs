@@ -72,7 +72,7 @@ fn both_mapping_forms_are_read() {
     let classic = "Solutions: [{ProblemType: derive, MacroTile0: 32, MacroTile1: 64, DepthU: 8}]\n\
         LibraryType: Matching\nLibrary: {table: [[[5, 6, 1, 7], [0, 0]]]}";
     let lite = "Solutions: [{MacroTile0: 32, MacroTile1: 64}]\nLibraryType: GridBased\n\
-        DefaultSolution: {DepthU: 8, MacroTile0: 16}\nExactLogic: [[[5, 6, 1, 7], [0, 0]]]";
+        DefaultSolution: {DepthU: 8, MacroTile0: 16}\nExactLogic: [[[5, 6, 1, 7, 9], [0, 0]]]";
     for body in [classic, lite] {
         let logic = source(&format!("{head}{body}")).logic(Arch::GFX90A).unwrap();
         assert_eq!(logic.solutions[0].parameters, Parameters::tile([32, 64, 8]));
