@@ -1,6 +1,6 @@
 """Each way to install Macrotile, outside the checkout, ends in a GEMM.
 
-Builds are unoptimised and share the checkout's target directory, so dependencies are reused.
+Builds are unoptimised and share the checkout's intermediate files, so dependencies are reused.
 """
 
 import shutil
@@ -10,9 +10,10 @@ import tarfile
 import pytest
 
 
-@pytest.fixture(scope="module")
-def target(root):
-    return root / "target"
+@pytest.fixture(autouse=True)
+def shared_build_directory(root, tmp_path, monkeypatch):
+    monkeypatch.setenv("CARGO_BUILD_BUILD_DIR", str(root / "target"))
+    monkeypatch.setenv("CARGO_TARGET_DIR", str(tmp_path / "target"))
 
 
 def test_a_cmake_project(run, root, prefix, tmp_path):
@@ -22,36 +23,40 @@ def test_a_cmake_project(run, root, prefix, tmp_path):
     assert run(tmp_path / "square").stdout == "7 10 15 22\n"
 
 
-def test_cargo_install_from_git(run, root, target, tmp_path):
+def test_cargo_install_from_git(run, root, tmp_path):
     # A new repository of the working tree, so that uncommitted changes are tested too.
     git = ("git", f"--git-dir={tmp_path}/repository", f"--work-tree={root}")
     run("git", "init", "--bare", tmp_path / "repository")
     run(*git, "add", "--all", cwd=root)
     run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "test")
-    options = ("--locked", "--debug", "--root", tmp_path, "--target-dir", target)
+    options = ["--locked", "--debug", "--root", tmp_path]
+    for crate in ("runtime", "sweep"):
+        options += ["--config", f"profile.dev.package.macrotile-{crate}.opt-level=0"]
     run("cargo", "install", "--git", f"file://{tmp_path}/repository", *options, cwd=tmp_path)
     run(tmp_path / "bin/macrotile", "run", "-m", "5", "-n", "3", "-k", "7", cwd=tmp_path)
 
 
-def test_a_crate_on_the_packaged_crates(run, root, build, target, tmp_path):
+def test_a_crate_on_the_packaged_crates(run, root, build, tmp_path):
     unpublished = [f"--exclude=macrotile-{name}" for name in ("c", "blas", "python")]
-    options = ("--no-verify", "--allow-dirty", "--target-dir", tmp_path)
+    options = ("--no-verify", "--allow-dirty")
     run("cargo", "package", "--workspace", *unpublished, *options, cwd=root)
     patches = "[patch.crates-io]\n"
-    for crate in (tmp_path / "package").glob("*.crate"):
+    for crate in (tmp_path / "target/package").glob("*.crate"):
         with tarfile.open(crate) as archive:
             archive.extractall(tmp_path, filter="data")
         patches += f'{crate.stem.rpartition("-")[0]} = {{ path = "../{crate.stem}" }}\n'
 
     user = shutil.copytree(
-        root / "examples/embedded", tmp_path / "user", ignore=shutil.ignore_patterns("*/")
+        root / "examples/embedded",
+        tmp_path / "user",
+        ignore=shutil.ignore_patterns("bundle", "target"),
     )
     manifest = (user / "Cargo.toml").read_text().replace('path = "../.."', 'version = "0.1"')
     (user / "Cargo.toml").write_text(f"{manifest}\n{patches}\n[profile.dev]\ndebug = false\n")
     shutil.copy(root / "Cargo.lock", user)
     (user / "examples").mkdir()
     shutil.copy(root / "examples/linear.rs", user / "examples")
-    cargo_run = ("cargo", "run", "--target-dir", target, "--example")
+    cargo_run = ("cargo", "run", "--example")
 
     narrowing = ("--type", "f32", "--trans", "NN")
     run(

@@ -12,7 +12,7 @@ from ._framework import Framework, open_device
 from ._native import LayoutError
 
 if TYPE_CHECKING:
-    from ._native import Description, Epilogue
+    from ._native import Call, Description
 
 
 class NumPy(Framework):
@@ -74,17 +74,10 @@ class CuPy(NumPy):
         with self.place:
             to[...] = source
 
-    def run(
-        self,
-        a: Description,
-        b: Description,
-        c: Description | None,
-        d: Description,
-        epilogue: Epilogue,
-    ) -> None:
+    def run(self, call: Call) -> None:
         with self.place:
             stream = self.cupy.cuda.get_current_stream().ptr
-            self.device.multiply(a, b, c, d, epilogue, False, stream, self.workspace)
+            self.device.multiply(*call, False, stream, self.workspace)
 
     def workspace(self, size: int) -> tuple[int, object] | None:
         try:

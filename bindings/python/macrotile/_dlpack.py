@@ -11,7 +11,7 @@ from ._framework import Framework, open_device
 from ._native import Memory, read_capsule
 
 if TYPE_CHECKING:
-    from ._native import Description, Epilogue
+    from ._native import Call, Description
 
 # DLPack's kinds of memory: plain, and pinned by CUDA or by ROCm.
 HOST_KINDS = (1, 3, 11)
@@ -102,15 +102,8 @@ class DLPack(Framework):
         self.device.assign(to._description, source._description)
         self.device.synchronize()
 
-    def run(
-        self,
-        a: Description,
-        b: Description,
-        c: Description | None,
-        d: Description,
-        epilogue: Epilogue,
-    ) -> None:
-        self.device.multiply(a, b, c, d, epilogue, False, 0, self.workspace)
+    def run(self, call: Call) -> None:
+        self.device.multiply(*call, False, 0, self.workspace)
         self.device.synchronize()
 
     def workspace(self, size: int) -> tuple[int, object] | None:

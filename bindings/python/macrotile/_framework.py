@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ._native import Device, LayoutError, result_of
 
 if TYPE_CHECKING:
-    from ._native import Description, Epilogue
+    from ._native import Call, Description
 
 
 @functools.cache
@@ -41,16 +41,9 @@ class Framework(ABC):
     def assign(self, to: Any, source: Any) -> None:
         to[...] = source
 
-    def run(
-        self,
-        a: Description,
-        b: Description,
-        c: Description | None,
-        d: Description,
-        epilogue: Epilogue,
-    ) -> None:
+    def run(self, call: Call) -> None:
         """Multiplies. This default is for arrays in host memory."""
-        open_device(None).multiply_host(a, b, c, d, epilogue)
+        open_device(None).multiply_host(*call)
 
     def finish(self, result: Any, a: Any, out: Any) -> Any:
         """What `matmul` returns, given the caller's own `a` and `out`."""
@@ -78,9 +71,8 @@ def multiply(
                 d = framework.empty(*result_of(left, right))
             addend = None if c is None else describe(c, "c")
             vector = None if bias is None else describe(bias, "bias")
-            framework.run(
-                left, right, addend, describe(d, "out"), (alpha, beta, vector, activation)
-            )
+            epilogue = alpha, beta, vector, activation
+            framework.run((left, right, addend, describe(d, "out"), epilogue))
             break
         except LayoutError as error:
             name = error.args[0]

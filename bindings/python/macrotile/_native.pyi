@@ -5,6 +5,8 @@ from typing import TypeAlias
 Description: TypeAlias = tuple[int, str, Sequence[int], Sequence[int], bool]
 # alpha, beta, bias and activation.
 Epilogue: TypeAlias = tuple[complex, complex, Description | None, str | None]
+# A, B, C, D and the epilogue.
+Call: TypeAlias = tuple[Description, Description, Description | None, Description, Epilogue]
 
 __version__: str
 

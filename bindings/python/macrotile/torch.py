@@ -18,7 +18,7 @@ from ._framework import Framework, multiply, open_device
 from ._native import LayoutError
 
 if TYPE_CHECKING:
-    from ._native import Description, Device, Epilogue
+    from ._native import Call, Description, Device
 
 __all__ = ["disable", "enable", "is_enabled"]
 
@@ -152,16 +152,9 @@ class _GpuTensors(_Tensors):
         super().__init__(place)
         self.device, self.current_stream = device, current_stream
 
-    def run(
-        self,
-        a: Description,
-        b: Description,
-        c: Description | None,
-        d: Description,
-        epilogue: Epilogue,
-    ) -> None:
-        tf32 = a[1] == "float32" and _allows_tf32()
-        self.device.multiply(a, b, c, d, epilogue, tf32, self.current_stream(), self.workspace)
+    def run(self, call: Call) -> None:
+        tf32 = call[0][1] == "float32" and _allows_tf32()
+        self.device.multiply(*call, tf32, self.current_stream(), self.workspace)
 
     def workspace(self, size: int) -> tuple[int, object] | None:
         # The allocator reuses it only on this stream, and keeps it for a graph that is capturing.

@@ -128,11 +128,15 @@ def test_a_failure_warns_and_gives_pytorchs_result(calls, monkeypatch):
         raise RuntimeError("no compiler")
 
     monkeypatch.setattr(Spy, "multiply", fail)
-    a = integers(2, 3, 3)
-    products = lambda: (a[0] @ a[1], a @ a, torch.addmm(a[0, 0], a[0], a[1], alpha=2))
-    expected = products()
+    a = integers(2, 3, 3).requires_grad_()
+
+    def step():
+        y = a[0] @ a[1] + a @ a + torch.addmm(a[0, 0], a[0], a[1], alpha=2)
+        return y, torch.autograd.grad(y.sum(), a)
+
+    expected = step()
     with enabled(), pytest.warns(UserWarning, match="no compiler"):
-        torch.testing.assert_close(products(), expected)
+        torch.testing.assert_close(step(), expected)
 
 
 def test_it_turns_off_and_on(calls):
