@@ -13,24 +13,32 @@ use macrotile_sweep::check::{
 
 use crate::support::*;
 
-/// Replaces the `index`th `text` in a guarded kernel, and returns what `verify`'s cases find.
+/// A guarded kernel of four waves. With 128 rows its loop is the interleaved one.
+fn kernel(rows: u32, stages: u32) -> Parameters {
+    let (waves, stages, guarded) = (Some([2, 2]), Some(stages), Some(true));
+    Parameters { waves, stages, guarded, ..Parameters::tile([rows, 96, 32]) }
+}
+
+/// Finds each of `path` in turn in a kernel's source, replaces the last, and returns what
+/// `verify`'s cases make of it.
 fn faults_after(
-    stages: u32,
-    text: &'static str,
-    index: usize,
+    parameters: Parameters,
+    path: &[&'static str],
     replacement: &'static str,
 ) -> Vec<Fault> {
+    let path = path.to_vec();
     let source = Edited(move |kernel: &Kernel, mut source: String| {
         matches!(kernel, Kernel::Gemm(_)).then(|| {
-            let (at, _) =
-                source.match_indices(text).nth(index).expect("the edit no longer applies");
-            source.replace_range(at..at + text.len(), replacement);
+            let found = path.iter().fold(0..0, |last, text| {
+                let at =
+                    last.end + source[last.end..].find(text).expect("the edit no longer applies");
+                at..at + text.len()
+            });
+            source.replace_range(found, replacement);
             source
         })
     });
     let family = family("f16 NT");
-    let parameters =
-        Parameters { stages: Some(stages), guarded: Some(true), ..Parameters::tile([64, 96, 32]) };
     let context = Context::new(
         emulator(Arch::GFX942),
         catalog_of(family, &[parameters]),
@@ -47,45 +55,47 @@ fn is_wrong_answer(fault: &Fault) -> bool {
     matches!(fault, Fault::Wrong { .. } | Fault::Drift)
 }
 
+const BLOCK: &str = "block_barrier();";
+const WAVE: &str = "wave_barrier();";
+
 #[test]
 fn an_edit_that_changes_nothing_passes() {
-    for stages in [1, 2] {
-        assert!(faults_after(stages, "block_barrier();", 0, "block_barrier() ;").is_empty());
+    for parameters in [kernel(64, 2), kernel(128, 1)] {
+        assert!(faults_after(parameters, &[BLOCK], BLOCK).is_empty());
     }
 }
 
-/// The block's barriers after the first tile, before a single stage is refilled and after each
-/// refill; then a wave's barriers before and after it reads its sums back.
 #[test]
 fn a_dropped_barrier_is_found() {
-    let (block, wave) = ("block_barrier();", "wave_barrier();");
-    for (stages, barrier, index) in
-        [(2, block, 0), (1, block, 1), (2, block, 2), (2, wave, 0), (2, wave, 1)]
-    {
-        assert!(
-            faults_after(stages, barrier, index, ";").iter().any(is_wrong_answer),
-            "{barrier} {index}"
-        );
+    let (plain, interleaved) = ("void multiply_segment(", "struct InterleavedTrip");
+    let barriers: [(_, _, &[_]); 7] = [
+        ("after the first tile", kernel(64, 2), &[plain, BLOCK]),
+        ("before a refill", kernel(64, 1), &[plain, BLOCK, BLOCK]),
+        ("after a refill", kernel(64, 2), &[plain, BLOCK, BLOCK, BLOCK]),
+        ("before an interleaved refill", kernel(128, 1), &[interleaved, BLOCK]),
+        ("after an interleaved refill", kernel(128, 2), &[interleaved, BLOCK, BLOCK]),
+        ("before sums are read back", kernel(64, 2), &[WAVE]),
+        ("after sums are read back", kernel(64, 2), &[WAVE, WAVE]),
+    ];
+    for (place, parameters, path) in barriers {
+        assert!(faults_after(parameters, path, ";").iter().any(is_wrong_answer), "{place}");
     }
 }
 
-/// The clamp on rows, the zeros past k, and the mask on stores.
 #[test]
 fn a_dropped_guard_is_found() {
-    for index in 0..3 {
-        let faults = faults_after(2, "Config::guarded", index, "false");
+    for guarded in ["const u32 clamped", "void fetch_tail(", "void send_sums("] {
+        let faults = faults_after(kernel(64, 2), &[guarded, "Config::guarded"], "false");
         let out_of_bounds = |fault: &Fault| fault.to_string().contains("out of bounds");
-        assert!(faults.iter().any(out_of_bounds), "guard {index}: {faults:?}");
+        assert!(faults.iter().any(out_of_bounds), "{guarded}: {faults:?}");
     }
 }
 
 #[test]
 fn a_swapped_lane_map_is_found() {
     for other in ["lane_map = LaneMap::MfmaF64; //", "lane_map = LaneMap::MmaSync; //"] {
-        assert!(
-            faults_after(2, "lane_map = LaneMap::", 0, other).iter().any(is_wrong_answer),
-            "{other}"
-        );
+        let faults = faults_after(kernel(64, 2), &["lane_map = LaneMap::"], other);
+        assert!(faults.iter().any(is_wrong_answer), "{other}");
     }
 }
 
