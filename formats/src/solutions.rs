@@ -108,6 +108,7 @@ fn forks<'n, 'a>(root: &'n Node<'a>, found: &mut Gathered) -> Parsed<Vec<Fork<'n
 /// What a file or one of its solutions says about types and transposes.
 struct FamilyChoices {
     inputs: Option<Vec<DType>>,
+    /// Empty for each type's default.
     outputs: Option<Vec<DType>>,
     trans: Option<Vec<Trans>>,
 }
@@ -118,7 +119,9 @@ impl FamilyChoices {
         if let Some(input) = inputs.iter().flatten().find(|input| input.outputs().is_empty()) {
             return Err(node.require("type")?.fault(format!("type: {input} is only an output")));
         }
-        Ok(Self { inputs, outputs: distinct(node, "output")?, trans: distinct(node, "trans")? })
+        let default = node.get("output").and_then(Node::as_text) == Some("default");
+        let outputs = if default { Some(Vec::new()) } else { distinct(node, "output")? };
+        Ok(Self { inputs, outputs, trans: distinct(node, "trans")? })
     }
 
     /// What is left out comes from `shared`, and failing that means all.
@@ -128,7 +131,9 @@ impl FamilyChoices {
         let layouts = self.trans.as_deref().or(shared.trans.as_deref()).unwrap_or(&Trans::LAYOUTS);
         let mut families = Vec::new();
         for &input in inputs {
-            for &output in outputs.unwrap_or(input.outputs()) {
+            let default = [input.default_output()];
+            let listed = outputs.map(|listed| if listed.is_empty() { &default } else { listed });
+            for &output in listed.unwrap_or(input.outputs()) {
                 let wanted = |layout: &Trans| layouts.iter().any(|trans| trans.layout() == *layout);
                 let layouts = Trans::LAYOUTS.into_iter().filter(wanted);
                 families.extend(layouts.map(|trans| Family { input, output, trans }));

@@ -170,7 +170,7 @@ impl Selector {
         let fitted = self.fitted_costs(family);
         let mut add = |table: &mut Table, solution: Solution| {
             *places.entry(solution.name.clone()).or_insert_with(|| {
-                let fitted = fitted.get(&solution.parameters).copied();
+                let fitted = fitted.get(&solution.parameters.unsplit()).copied();
                 table.candidates.push(Candidate {
                     costs: fitted.unwrap_or_else(|| Costs::modelled(&solution)),
                     calibrated: fitted.is_some(),
@@ -231,7 +231,10 @@ impl Selector {
         stored.sort_by_key(|stored| stored.family.cost_class() == family.cost_class());
         let ours = |stored: &LogicSolution| {
             let costs = stored.costs?;
-            Some((Solution::new(self.arch, family, &stored.parameters).ok()?.parameters, costs))
+            Some((
+                Solution::new(self.arch, family, &stored.parameters).ok()?.parameters.unsplit(),
+                costs,
+            ))
         };
         stored.into_iter().filter_map(ours).collect()
     }

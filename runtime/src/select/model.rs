@@ -1,80 +1,163 @@
-//! The cost model: a kernel's time from the work that its schedule gives the busiest unit.
+//! The cost model: a launch's time from what its schedule asks of the device.
 
+use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::Fit;
-use crate::{Limits, Matrix, Problem, Solution};
+use crate::{Design, Limits, Matrix, Problem, Solution};
 
-/// One solution's costs in microseconds, each per unit of the like-named [`Work`].
-/// A sweep fits them to its timings; without one they come from [`Costs::modelled`].
+/// The model's terms: amounts in a [`Work`], and microseconds for each in a [`Costs`].
+/// Iterations and tiles are the busiest compute unit's unless named otherwise.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Terms {
+    // Three things overlap, so the slowest dominates. First, one worker's latency.
+    pub worker_iterations: f32,
+    pub worker_tiles: f32,
+    // Then arithmetic. The mean counts because a power limit slows a full device.
+    pub iterations: f32,
+    pub tiles: f32,
+    pub mean_iterations: f32,
+    // Then memory.
+    pub input_megabytes: f32,
+    pub output_megabytes: f32,
+    pub cache_megabytes: f32,
+
+    // The rest add.
+    pub launch: f32,
+    /// The grid leaves no room for the next kernel to start early.
+    pub crowding: f32,
+    pub exposed_tiles: f32,
+    /// D's columns do not start on 16 bytes.
+    pub misaligned_tiles: f32,
+    /// Loads straddle cache lines.
+    pub misaligned_iterations: f32,
+    /// Loads run along m or n.
+    pub transposed_iterations: f32,
+    /// Loads are mostly of rows that do not exist.
+    pub padded_iterations: f32,
+    /// Read by shares at different k, which cannot use each other's cache lines.
+    pub straddling_megabytes: f32,
+    /// Read from inputs that outgrow the cache.
+    pub uncached_megabytes: f32,
+    pub repack: f32,
+    pub repacked_megabytes: f32,
+    pub transposed_megabytes: f32,
+    pub reduction: f32,
+    pub partial_megabytes: f32,
+    pub slices: f32,
+}
+
+/// One solution's costs. A sweep fits them to its timings; without one they come from
+/// [`Costs::modelled`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Costs(pub [f32; Work::TERMS]);
 
-/// What a launch asks of the device, in the order of [`Work::NAMES`].
+/// What a launch asks of the device.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Work(pub [f32; Self::TERMS]);
+pub struct Work([f32; Self::TERMS]);
+
+/// About what the caches of today's devices hold of two inputs.
+const CACHE_MEGABYTES: f32 = 40.0;
 
 impl Work {
     /// The number of terms.
-    pub const TERMS: usize = 12;
-    /// What each term counts.
-    pub const NAMES: [&'static str; Self::TERMS] = [
-        "launch",
-        "iterations of the busiest worker",
-        "tiles of the busiest worker",
-        "iterations of the busiest unit",
-        "tiles of the busiest unit",
-        "iterations of the average unit",
-        "megabytes of A, B and D",
-        "tiles of the busiest unit when D is misaligned",
-        "repack",
-        "megabytes repacked",
-        "reduction",
-        "megabytes of partial sums",
-    ];
+    pub const TERMS: usize = size_of::<Terms>() / size_of::<f32>();
 
     /// Counts the work.
     pub fn new(solution: &Solution, problem: &Problem, fit: &Fit, limits: &Limits) -> Self {
         let schedule = &fit.schedule;
-        let (iterations, share) = (schedule.iterations as f32, schedule.share_iterations as f32);
         let busiest = |lanes: u32| {
             let (whole, shares) = (
                 schedule.whole_tiles.div_ceil(lanes) as f32,
                 schedule.shares.div_ceil(lanes) as f32,
             );
-            (whole * iterations + shares * share, whole + shares)
+            (
+                whole * schedule.iterations as f32 + shares * schedule.share_iterations as f32,
+                whole + shares,
+            )
         };
         let (worker_iterations, worker_tiles) = busiest(schedule.workers);
-        let (unit_iterations, unit_tiles) =
-            busiest((schedule.workers / solution.resident_blocks).max(1));
-        let blocks = (schedule.whole_tiles + schedule.shared_tiles) as f32
-            * solution.footprint.cluster_blocks as f32;
-        let repacked = fit.repacks.iter().flatten().map(|repack| repack.bytes()).sum::<u64>();
-        let misaligned = problem.column_alignment(Matrix::D) < 16;
-        Self([
-            1.0,
+        let (iterations, tiles) = match solution.resident_blocks {
+            1 => (worker_iterations, worker_tiles),
+            resident => busiest((schedule.workers / resident).max(1)),
+        };
+        let all_tiles = (schedule.whole_tiles + schedule.shared_tiles).max(1) as f32;
+        let [m, n, k, batch] =
+            [problem.m, problem.n, problem.k, problem.batch].map(|size| size as u32 as f32);
+        let row_megabytes = k * problem.input.bytes() as f32 * 1e-6;
+        let cache_megabytes =
+            (m * schedule.tiles_n as f32 + n * schedule.tiles_m as f32) * batch * row_megabytes;
+        let uncached = cache_megabytes * ((m + n) * row_megabytes / CACHE_MEGABYTES).min(1.0);
+        let straddles = !schedule.tile_pitch.is_multiple_of(schedule.share_iterations);
+
+        let [mut misaligned, mut transposed, mut padded, mut repacked, mut turned] = [0.0; 5];
+        for (side, (matrix, size)) in [(Matrix::A, m), (Matrix::B, n)].into_iter().enumerate() {
+            let (rows, repack) = (solution.tile[side] as f32, fit.repacks[side]);
+            let pitch = repack.map_or(
+                problem.layout(matrix).ld.wrapping_mul(problem.input.bytes() as u64),
+                |repack| repack.column_pitch,
+            );
+            misaligned += rows
+                * [1.0, 0.5, 0.0][usize::from(pitch % 32 == 0) + usize::from(pitch % 128 == 0)];
+            let k_major = match &solution.design {
+                Design::Staged(staged) => staged.operands[side].k_major,
+                Design::Tma(tma) => tma.operands[side].k_major,
+            };
+            *(if k_major { &mut padded } else { &mut transposed }) +=
+                if k_major { (rows - size).max(0.0) } else { rows.max(64.0) };
+            let megabytes = repack.map_or(0.0, |repack| repack.bytes() as i64 as f32 * 1e-6);
+            repacked += megabytes;
+            turned += if repack.is_some_and(|repack| repack.transpose) { megabytes } else { 0.0 };
+        }
+        let per_row = iterations / (solution.tile[0] + solution.tile[1]) as f32;
+        let (cluster, units) =
+            (solution.footprint.cluster_blocks as f32, limits.compute_units as f32);
+        let d_bytes = problem.d.ld.wrapping_mul(problem.output.bytes() as u64)
+            | u64::from(problem.d.alignment);
+        Self(bytemuck::cast(Terms {
             worker_iterations,
             worker_tiles,
-            unit_iterations,
-            unit_tiles,
-            blocks * iterations / limits.compute_units as f32,
-            problem.traffic_bytes() as f32 * 1e-6,
-            if misaligned { unit_tiles } else { 0.0 },
-            f32::from(repacked > 0),
-            repacked as f32 * 1e-6,
-            f32::from(schedule.shares > 0),
-            fit.partial_bytes as f32 * 1e-6,
-        ])
+            iterations,
+            tiles,
+            mean_iterations: all_tiles * cluster * schedule.iterations as f32 / units,
+            input_megabytes: (m + n) * batch * row_megabytes,
+            output_megabytes: m * n * batch * problem.output.bytes() as f32 * 1e-6,
+            cache_megabytes,
+            launch: 1.0,
+            crowding: f32::from(schedule.jobs() > schedule.workers / 2),
+            exposed_tiles: tiles,
+            misaligned_tiles: if d_bytes.is_multiple_of(16) { 0.0 } else { tiles },
+            misaligned_iterations: misaligned * per_row,
+            transposed_iterations: transposed * per_row,
+            padded_iterations: padded * per_row,
+            straddling_megabytes: if straddles {
+                uncached * schedule.shared_tiles as f32 / all_tiles
+            } else {
+                0.0
+            },
+            uncached_megabytes: uncached,
+            repack: f32::from(repacked > 0.0),
+            repacked_megabytes: repacked,
+            transposed_megabytes: turned,
+            reduction: f32::from(schedule.shares > 0),
+            partial_megabytes: fit.partial_bytes as i64 as f32 * 1e-6,
+            slices: schedule.shares as f32 / schedule.shared_tiles.max(1) as f32,
+        }))
+    }
+
+    /// What the compute units read from the cache.
+    pub fn cache_megabytes(&self) -> f32 {
+        bytemuck::cast::<_, Terms>(self.0).cache_megabytes
     }
 }
 
 impl Costs {
-    /// The predicted time. Latency, arithmetic and memory overlap, so the slowest dominates.
+    /// The predicted time.
     pub fn predict_us(&self, work: &Work) -> f32 {
-        let term: [f32; Work::TERMS] = std::array::from_fn(|i| self.0[i] * work.0[i]);
-        let overlapping = [term[1] + term[2], term[3] + term[4] + term[5], term[6]];
-        let slowest = overlapping.iter().map(|time| time.powi(4)).sum::<f32>().sqrt().sqrt();
-        term[0] + slowest + term[7..].iter().sum::<f32>()
+        let sum = |terms: std::ops::Range<usize>| terms.map(|i| self.0[i] * work.0[i]).sum::<f32>();
+        let overlapping = [sum(0..2), sum(2..5), sum(5..8)];
+        overlapping.iter().map(|time| time.powi(4)).sum::<f32>().sqrt().sqrt() + sum(8..Work::TERMS)
     }
 }

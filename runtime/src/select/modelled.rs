@@ -1,6 +1,6 @@
 //! Costs for a solution that no device has timed.
 
-use super::Costs;
+use super::{Costs, model::Terms};
 use crate::{Design, Isa, LaneMap, Solution};
 
 /// What no data sheet gives. Times are in microseconds, and flows in bytes per clock and unit.
@@ -101,19 +101,32 @@ impl Costs {
         let tile = m * n * solution.family.output.bytes() as f32 / overheads.store / clock;
         let latency = if loads == 0.0 { 0.1 } else { overheads.trip };
         let per_megabyte = 1.0 / bandwidth;
-        Self([
-            overheads.launch * guards,
-            latency,
-            overheads.tile,
-            iteration,
-            tile,
-            0.05 * iteration,
-            per_megabyte,
-            tile,
-            overheads.launch,
-            2.0 * per_megabyte,
-            overheads.launch,
-            overheads.partial_crossings * per_megabyte,
-        ])
+        // No data sheet has these. They only give a fit somewhere to start.
+        let slight = if solution.arch.is_amd() { 0.001 } else { 0.1 };
+        Self(bytemuck::cast(Terms {
+            worker_iterations: latency,
+            worker_tiles: overheads.tile,
+            iterations: iteration,
+            tiles: tile,
+            mean_iterations: 0.05 * iteration,
+            input_megabytes: per_megabyte,
+            output_megabytes: per_megabyte,
+            cache_megabytes: slight * 0.5 * per_megabyte,
+            launch: overheads.launch * guards,
+            crowding: slight * overheads.launch,
+            exposed_tiles: slight * tile,
+            misaligned_tiles: tile,
+            misaligned_iterations: slight * iteration,
+            transposed_iterations: slight * 0.5 * iteration,
+            padded_iterations: slight * iteration,
+            straddling_megabytes: slight * 3.0 * per_megabyte,
+            uncached_megabytes: slight * 0.2 * per_megabyte,
+            repack: overheads.launch,
+            repacked_megabytes: 2.0 * per_megabyte,
+            transposed_megabytes: slight * 3.0 * per_megabyte,
+            reduction: overheads.launch,
+            partial_megabytes: overheads.partial_crossings * per_megabyte,
+            slices: slight * 0.3,
+        }))
     }
 }

@@ -89,6 +89,11 @@ impl Parameters {
     pub fn tile(macro_tile: [u32; 3]) -> Self {
         Self { macro_tile, ..Self::default() }
     }
+
+    /// The same with k undivided. The cost model prices a split itself, so splits share their costs.
+    pub fn unsplit(self) -> Self {
+        Self { split_k: None, stream_k: None, ..self }
+    }
 }
 
 /// Why parameters make no kernel.

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Result, bail};
 use clap::Args;
 use macrotile::{
-    Arch, Context, Error, Limits, Selector, Store,
+    Arch, Context, Error, Selector, Store,
     formats::{self, Workload},
     generator::Jit,
     write_atomically,
@@ -54,6 +54,9 @@ pub struct Flags {
     /// Time at most this many candidates on a problem
     #[arg(long, value_name = "COUNT", default_value_t = 32)]
     keep: usize,
+    /// Write no entry where the fitted model already picks within this much of the winner
+    #[arg(long, value_name = "PERCENT")]
+    spare: Option<f32>,
     /// Take a kernel that runs for this many seconds as hung [default: 60; 3600 on the emulator]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u32>,
@@ -155,7 +158,7 @@ fn supervise(flags: &Flags) -> Result<()> {
         thread::spawn(move || {
             lines
                 .filter_map(|line| serde_json::from_str(&line).ok())
-                .try_for_each(|event| sender.send(event))
+                .try_for_each(|event| sender.send(event).ok())
         });
 
         let watched = watch(&events, &mut journal, timeout);
@@ -220,16 +223,17 @@ fn conclude(flags: &Flags, results: &Results) -> Result<()> {
     for (problem, reason) in &results.skipped {
         writeln!(out, "skipped {problem}: {reason}")?;
     }
-    let (Some(logic), Some((arch, compute_units))) =
-        (tune::logic(results).filter(|logic| !logic.entries.is_empty()), results.target)
+    let Some(((arch, _), limits)) =
+        results.target.zip(results.limits()).filter(|_| !results.timings.is_empty())
     else {
         if flags.shard.count > 1 && results.failed.is_empty() && results.skipped.is_empty() {
             return Ok(writeln!(out, "this shard has no problems")?);
         }
         bail!("no problem was timed, so there is no logic to write");
     };
-    let selector =
-        Selector::new(arch, Limits { compute_units, ..arch.limits() }, flags.catalog(arch)?);
+    let catalog = flags.catalog(arch)?;
+    let logic = tune::logic(results, arch, &catalog, flags.spare.map(|percent| percent / 100.0));
+    let selector = Selector::new(arch, limits, catalog);
     if let Some(tune::Quality { problems, mean, worst }) = tune::quality(results, &selector) {
         let (mean, worst) = (100.0 * mean, 100.0 * worst);
         writeln!(

@@ -208,8 +208,8 @@ impl Vendor {
         let heuristic: Heuristic = symbol(library, "MatmulAlgoGetHeuristic")?;
         let (mut pick, mut found, [a, b, c, d]) =
             ([0; 12], 0, [0, 1, 2, 3].map(|index| layouts[index].0));
-        // SAFETY: every handle is live, and `pick` has room for the one result asked for.
         self.device.backend().while_current(&mut || {
+            // SAFETY: every handle is live, and `pick` has room for the one result asked for.
             check("heuristic", unsafe {
                 heuristic(
                     self.handle.0,
@@ -258,8 +258,8 @@ impl VendorPlan<'_> {
             encode(operands.beta),
             [0, 1, 2, 3].map(|index| self.layouts[index].0),
         );
-        // SAFETY: the handles are live, and the caller vouches for the memory.
         self.vendor.device.backend().while_current(&mut || {
+            // SAFETY: the handles are live, and the caller vouches for the memory.
             check("matmul", unsafe {
                 (self.matmul)(
                     self.vendor.handle.0,

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use macrotile_runtime::{Arch, Error, LogicSolution, Problem, Result, Solution};
+use macrotile_runtime::{Arch, Error, Limits, LogicSolution, Problem, Result, Solution};
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
@@ -151,6 +151,11 @@ impl Results {
             .for_each(|timings| timings.us.retain(|name, us| usable(name) && *us > 0.0));
         results.timings.retain(|timings| !timings.us.is_empty());
         Ok(results)
+    }
+
+    /// The limits of the device that was swept.
+    pub fn limits(&self) -> Option<Limits> {
+        self.target.map(|(arch, compute_units)| Limits { compute_units, ..arch.limits() })
     }
 
     /// The problems that need no more work, each with the digest of its candidates.

@@ -7,7 +7,7 @@ use std::{
 
 use macrotile_formats::Workload;
 use macrotile_runtime::{
-    Costs, Limits, Logic, LogicEntry, LogicSolution, Selector, Solution, Work,
+    Arch, Catalog, Costs, Logic, LogicEntry, LogicSolution, Selector, Solution, Work,
 };
 use rayon::prelude::*;
 
@@ -17,8 +17,38 @@ use super::{
 };
 use crate::measure::Timed;
 
-fn fastest(timings: &Timings) -> Option<(&String, f32)> {
-    timings.us.iter().map(|(name, &us)| (name, us)).min_by(|x, y| x.1.total_cmp(&y.1))
+/// A race runs every candidate at one clock, but a power limit would give a frugal one a higher
+/// clock of its own. So cache traffic is charged for, at about 3% for a large product on a small tile.
+const US_PER_CACHE_MEGABYTE: f32 = 0.005;
+
+/// A timing with its work, and its time after the charge.
+struct Charged<'a> {
+    solution: &'a Arc<Solution>,
+    work: Work,
+    us: f32,
+    charged_us: f32,
+}
+
+fn charged<'a>(results: &'a Results, timings: &'a Timings) -> impl Iterator<Item = Charged<'a>> {
+    timings.us.iter().filter_map(|(name, &us)| {
+        let (solution, limits) = (&results.solutions[name], results.limits()?);
+        let work = Work::new(
+            solution,
+            &timings.problem,
+            &solution.fit(&timings.problem, &limits, u64::MAX).ok()?,
+            &limits,
+        );
+        Some(Charged {
+            solution,
+            work,
+            us,
+            charged_us: us + US_PER_CACHE_MEGABYTE * work.cache_megabytes(),
+        })
+    })
+}
+
+fn fastest<'a>(results: &'a Results, timings: &'a Timings) -> Option<Charged<'a>> {
+    charged(results, timings).min_by(|x, y| x.charged_us.total_cmp(&y.charged_us))
 }
 
 /// Each problem's winner, with the selector's earlier pick as its peer. A problem that was swept
@@ -36,14 +66,14 @@ pub fn winners(results: &Results) -> Vec<Timed> {
         .enumerate()
         .filter(|(index, timings)| latest[&timings.problem] == *index);
     let winner = |(_, timings): (usize, &Timings)| {
-        let (name, us) = fastest(timings)?;
+        let Charged { solution, us, .. } = fastest(results, timings)?;
         Some(Timed {
             workload: Workload {
                 group: timings.group.clone(),
                 count: timings.count,
                 ..Workload::new(timings.problem)
             },
-            solution: results.solutions[name].clone(),
+            solution: solution.clone(),
             us: us.into(),
             peer_us: timings.us.get(&timings.pick).map(|&us| us.into()),
         })
@@ -52,11 +82,30 @@ pub fn winners(results: &Results) -> Vec<Timed> {
 }
 
 /// The winners as entries, and fitted costs for each solution that was timed often enough.
-pub fn logic(results: &Results) -> Option<Logic> {
-    let (arch, compute_units) = results.target?;
-    let mut solutions = calibrated(results, &Limits { compute_units, ..arch.limits() });
+/// With `spare`, an entry is left out where those costs already pick within that share of its time.
+pub fn logic(results: &Results, arch: Arch, catalog: &Catalog, spare: Option<f32>) -> Logic {
+    let mut solutions = calibrated(results);
+    let costs_alone =
+        Logic { solutions: solutions.values().cloned().collect(), ..Logic::new(arch) };
+    let model = Selector::new(
+        arch,
+        results.limits().unwrap_or(arch.limits()),
+        Catalog { recipes: catalog.recipes.clone(), logic: vec![costs_alone] },
+    );
+    let by_problem: HashMap<_, _> =
+        results.timings.iter().map(|timings| (timings.problem, timings)).collect();
+    let needed = |winner: &Timed| {
+        let problem = &winner.workload.problem;
+        let pick = model
+            .select(problem, u64::MAX)
+            .ok()
+            .and_then(|(pick, _)| by_problem[problem].us.get(&pick.candidate.solution.name));
+        spare.zip(pick).is_none_or(|(spare, &us)| us > (1.0 + spare) * winner.us as f32)
+    };
     let mut entries = Vec::new();
-    for Timed { workload: Workload { problem, .. }, solution, us, .. } in winners(results) {
+    for Timed { workload: Workload { problem, .. }, solution, us, .. } in
+        winners(results).into_iter().filter(needed)
+    {
         solutions
             .entry(solution.name.clone())
             .or_insert_with(|| LogicSolution::new(&solution, None));
@@ -65,29 +114,26 @@ pub fn logic(results: &Results) -> Option<Logic> {
     }
     entries.sort_by(|x, y| (&x.solution, x.size).cmp(&(&y.solution, y.size)));
     let (device, compiler) = (results.devices.join(", "), results.compilers.join(", "));
-    Some(Logic {
+    Logic {
         device,
         compiler,
         solutions: solutions.into_values().collect(),
         entries,
         ..Logic::new(arch)
-    })
+    }
 }
 
 /// Families of alike types share a fit wherever their parameters are the same, as the selector expects.
-fn calibrated(results: &Results, limits: &Limits) -> BTreeMap<String, LogicSolution> {
+fn calibrated(results: &Results) -> BTreeMap<String, LogicSolution> {
     let mut pools: HashMap<_, (&Arc<Solution>, Vec<Sample>)> = HashMap::new();
     for timings in &results.timings {
-        let best = fastest(timings).map_or(0.0, |(_, us)| us);
-        for (name, &us) in &timings.us {
-            let solution = &results.solutions[name];
-            let Ok(fit) = solution.fit(&timings.problem, limits, u64::MAX) else { continue };
-            let key = (solution.family.cost_class(), solution.parameters);
-            let work = Work::new(solution, &timings.problem, &fit, limits);
+        let best_us = fastest(results, timings).map_or(0.0, |best| best.charged_us);
+        for Charged { solution, work, charged_us, .. } in charged(results, timings) {
+            let key = (solution.family.cost_class(), solution.parameters.unsplit());
             pools.entry(key).or_insert((solution, Vec::new())).1.push(Sample {
                 work,
-                us,
-                weight: (best / us).powi(4),
+                us: charged_us,
+                best_us,
             });
         }
     }
@@ -119,7 +165,10 @@ pub struct Quality {
 pub fn quality(results: &Results, selector: &Selector) -> Option<Quality> {
     let share = |timings: &Timings| {
         let (choice, _) = selector.select(&timings.problem, u64::MAX).ok()?;
-        Some(f64::from(fastest(timings)?.1 / timings.us.get(&choice.candidate.solution.name)?))
+        Some(f64::from(
+            timings.us.values().copied().reduce(f32::min)?
+                / timings.us.get(&choice.candidate.solution.name)?,
+        ))
     };
     let shares: Vec<f64> = results.timings.iter().filter_map(share).collect();
     let worst = shares.iter().copied().reduce(f64::min)?;

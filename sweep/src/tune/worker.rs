@@ -216,7 +216,14 @@ impl Worker<'_> {
         let mut entrants: Vec<(Vec<&Choice>, Recording)> = Vec::new();
         for choice in &task.choices {
             let launch = |choice: &Choice| {
- let solution = &choice.candidate.solution; (solution.kernel_name.clone(), solution.tile_order, solution.parameters.prefetch, choice.fit) };
+                let solution = &choice.candidate.solution;
+                (
+                    solution.kernel_name.clone(),
+                    solution.tile_order,
+                    solution.parameters.prefetch,
+                    choice.fit,
+                )
+            };
             match entrants.iter_mut().find(|(same, _)| launch(same[0]) == launch(choice)) {
                 Some((same, _)) => same.push(choice),
                 None => entrants.extend(
