@@ -40,7 +40,11 @@ def width(least: int, most: int) -> int:
 def shape(group: str) -> Shape:
     if group == "square":
         side = width(256, 8192)
-        return (side, side, side, 1) if random.random() < 0.2 else (side, width(256, 8192), width(256, 8192), 1)
+        return (
+            (side, side, side, 1)
+            if random.random() < 0.2
+            else (side, width(256, 8192), width(256, 8192), 1)
+        )
     if group == "prefill":
         return width(1024, 32768), width(256, 8192), width(768, 16384), 1
     if group == "decode":
@@ -51,7 +55,12 @@ def shape(group: str) -> Shape:
     if group == "batched":
         return width(32, 2048), width(32, 2048), width(32, 4096), between(4, 8192, 4)
     if group == "small":
-        return between(8, 512, 8), between(8, 512, 8), between(8, 1024, 8), random.choice([1, between(2, 16384)])
+        return (
+            between(8, 512, 8),
+            between(8, 512, 8),
+            between(8, 1024, 8),
+            random.choice([1, between(2, 16384)]),
+        )
     m, n, k = (between(100, 20000, random.choice([1, 1, 8])) for _ in range(3))
     return m, n, k, 1
 
@@ -62,10 +71,15 @@ def row() -> str:
     group = random.choices(groups, [3, 3, 4, 2, 2, 1, 4])[0]
     layer = group in ("prefill", "decode") or dtype in ("f8e4m3", "i8")
     usual = "T,N" if layer else "N,T" if group == "training" else ""
-    trans = usual if usual and random.random() < 0.8 else random.choice(["N,N", "N,T", "T,N", "T,T"])
+    trans = (
+        usual if usual and random.random() < 0.8 else random.choice(["N,N", "N,T", "T,N", "T,T"])
+    )
     while True:
         m, n, k, batch = shape(group)
-        if m * n * k * batch <= TYPES[dtype][1] and (m * k + n * k + m * n) * batch <= MOST_ELEMENTS:
+        if (
+            m * n * k * batch <= TYPES[dtype][1]
+            and (m * k + n * k + m * n) * batch <= MOST_ELEMENTS
+        ):
             return f"{group},{dtype},{trans},{m},{n},{k},{batch}"
 
 

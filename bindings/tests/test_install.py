@@ -32,6 +32,10 @@ def test_cargo_install_from_git(run, root, tmp_path):
     options = ["--locked", "--debug", "--root", tmp_path]
     for crate in ("runtime", "sweep"):
         options += ["--config", f"profile.dev.package.macrotile-{crate}.opt-level=0"]
+    # Cargo takes any git checkout for unchanged, so the tree's hash goes into the settings of the
+    # crate that all the others depend on.
+    units = 1 + int(run(*git, "write-tree").stdout[:6], 16)
+    options += ["--config", f"profile.dev.package.macrotile-runtime.codegen-units={units}"]
     run("cargo", "install", "--git", f"file://{tmp_path}/repository", *options, cwd=tmp_path)
     run(tmp_path / "bin/macrotile", "run", "-m", "5", "-n", "3", "-k", "7", cwd=tmp_path)
 
@@ -43,7 +47,8 @@ def test_a_crate_on_the_packaged_crates(run, root, build, tmp_path):
     patches = "[patch.crates-io]\n"
     for crate in (tmp_path / "target/package").glob("*.crate"):
         with tarfile.open(crate) as archive:
-            archive.extractall(tmp_path, filter="data")
+            # A crate's files carry one fixed date, which would hide changes from cargo.
+            archive.extractall(tmp_path, filter=lambda member, _: member.replace(mtime=None))
         patches += f'{crate.stem.rpartition("-")[0]} = {{ path = "../{crate.stem}" }}\n'
 
     user = shutil.copytree(
