@@ -41,7 +41,7 @@ pub struct Flags {
     /// Only one kernel of each kind, on four cases in exact allocations; suits compute-sanitizer
     #[arg(long, conflicts_with = "all")]
     quick: bool,
-    /// Every kernel and output type, and whole batches on the emulator, however long it takes
+    /// Every kernel and output type, and whole problems on the emulator, however long it takes
     #[arg(long)]
     all: bool,
     /// Write the device, the compiler, what ran and each failure to a file for a bug report
@@ -121,11 +121,11 @@ fn listed_tasks(flags: &Flags, context: &Context, path: &Path) -> Result<(Vec<Ta
                 && !flags.all
                 && let Some(short) = task.shorten(context.selector())
             {
-                let (kernels, entries) = (short.solutions.len(), short.case.problem.batch);
+                let (kernels, part) = (short.solutions.len(), short.case.problem);
                 write!(
                     notes,
-                    "\n  {}: the selector's pick runs the whole batch, and {kernels} other \
-                     kernels its first {entries} entries (--all runs them whole)",
+                    "\n  {}: the selector's pick runs it whole, and {kernels} other \
+                     kernels run {part} (--all runs it whole on them too)",
                     workload.problem
                 )?;
                 tasks.push(short);

@@ -19,8 +19,10 @@ use super::{Allocation, Case, Fault, Rig};
 
 /// Cases that need more memory than this, on the host or the device, take turns.
 const LARGE_BYTES: f64 = 1e9;
-/// The entries that [`Task::shorten`] keeps.
-const SHORT_BATCH: u64 = 256;
+/// The entries, and the least k, that [`Task::shorten`] keeps.
+const SHORT: u64 = 256;
+/// More arithmetic than this takes the emulator seconds for each kernel.
+const SLOW_FLOPS: f64 = 1e9;
 
 /// A case, and the solutions to run on it.
 #[derive(Clone)]
@@ -46,16 +48,22 @@ impl Task {
         Self::new(selector, case, &solutions)
     }
 
-    /// The emulator pays for a whole tile however small the matrix is. If the batch is long, this
-    /// moves every solution but the selector's pick to a new task with only its first entries.
+    /// Makes a long batch, or a large product's long sums, affordable on the emulator: every
+    /// solution but the selector's pick moves to a new task with fewer entries or a shorter k.
     pub fn shorten(&mut self, selector: &Selector) -> Option<Self> {
-        let problem = self.case.problem;
-        if problem.batch <= 4 * SHORT_BATCH {
+        let (problem, mut case) = (self.case.problem, self.case.clone());
+        if problem.batch > 4 * SHORT {
+            case.problem.batch = SHORT;
+        }
+        if problem.k > 4 * SHORT && problem.flops() > SLOW_FLOPS {
+            // The same tail is left over, for any depth that is a power of two up to this.
+            case.problem.k = SHORT + problem.k % SHORT;
+        }
+        if case.problem == problem {
             return None;
         }
         let pick = &selector.select(&problem, u64::MAX).ok()?.0.candidate.solution;
         let others: Vec<_> = self.solutions.extract_if(.., |solution| solution != pick).collect();
-        let case = self.case.clone().with_batch(SHORT_BATCH, problem.batching);
         (!others.is_empty()).then(|| Self::new(selector, case, &others))
     }
 }
