@@ -6,10 +6,9 @@ solutions:
   # Large f16 and bf16 products.
   - {type: &half [f16, bf16], macro_tile: [[256, 128, 64], [192, 128, 64], [128, 128, 64]], cluster: [[1, 2], [2, 1]], stream_k: [false, true]}
   - {type: *half, macro_tile: [192, 192, 64], cluster: [1, 2], stream_k: [false, true]}
-  - {type: *half, macro_tile: [128, 128, 64], cluster: [2, 1], stream_k: true, prefetch: 6}
   # Other sides fill the last wave better. They need their operand to run along k.
   - {type: *half, trans: [TN, TT], macro_tile: [[224, 128, 64], [160, 128, 64]], cluster: [1, 2]}
-  - {type: *half, trans: [TN, TT], macro_tile: [208, 128, 64], cluster: [2, 1]}
+  - {type: *half, trans: TN, macro_tile: [208, 128, 64], cluster: [2, 1]}
   - {type: *half, trans: [TN, NN], macro_tile: [[128, 200, 64], [128, 168, 64]], cluster: [1, 2]}
   - {type: *half, trans: [TN, NN], macro_tile: [128, 96, 64], cluster: [2, 1], stream_k: [false, true]}
   # Few tiles, or many small matrices.
@@ -33,16 +32,15 @@ solutions:
 
   - {type: tf32, macro_tile: [[256, 128, 32], [192, 128, 32], [128, 128, 32]], cluster: [1, 2], stream_k: [false, true]}
   - {type: tf32, macro_tile: [[128, 128, 32], [64, 64, 64], [64, 16, 128]], stream_k: [false, true]}
-  - {type: tf32, macro_tile: [[128, 128, 16], [64, 64, 16]], guarded: true, stream_k: [false, true]}
+  - {type: tf32, macro_tile: [[128, 64, 16], [64, 64, 16]], guarded: true, stream_k: [false, true]}
 
   - {type: i8, macro_tile: [256, 128, 128], cluster: [1, 2], stream_k: [false, true]}
-  - {type: i8, macro_tile: [128, 128, 128], waves: [1, 4], occupancy: 2, cluster: [[1, 2], [2, 1]]}
   - {type: [f8e4m3, f8e5m2], macro_tile: [[128, 256, 128], [128, 192, 128]], cluster: [2, 1], stream_k: [false, true]}
   - {type: &byte [i8, f8e4m3, f8e5m2], macro_tile: [192, 128, 128], cluster: [1, 2], stream_k: [false, true]}
   - {type: *byte, macro_tile: [[128, 128, 128], [64, 128, 128], [64, 64, 256], [64, 16, 256]], stream_k: [false, true]}
   - {type: *byte, macro_tile: [48, 64, 256], prefetch: [0, 4]}
   - {type: *byte, macro_tile: [64, 64, 128], occupancy: 2}
-  - {type: *byte, macro_tile: [64, 64, 64], guarded: true, stream_k: [false, true]}
+  - {type: *byte, macro_tile: [64, 64, 32], guarded: true, stream_k: [false, true]}
   - {type: *byte, output: [f16, f32], macro_tile: [128, 128, 128], stream_k: [false, true]}
   - {type: i8, output: [bf16, i8], macro_tile: [128, 128, 128], stream_k: [false, true]}
   # Hopper has no FNUZ instructions, so these are widened to bf16.

@@ -31,33 +31,49 @@ MT_DEVICE Segments own_segments(const GemmArgs& args) {
     return Segments(args, block_index() / cluster_blocks, block_count() / cluster_blocks);
 }
 
-// This block's slice of one operand's tiles.
+// This block's slice of one operand's tiles. Rows past the matrix's end are not loaded: they
+// reach only sums that are dropped, and the copy engine is several times slower at filling them.
 template <class Side> struct Feed {
     static constexpr u32 slice_lines = Side::lines / Side::sharers;
 
-    const TensorMap& map;
+    const TensorMap* map;
     u32 row, entry, slice;
     u16 sharers;
+    // The boxes that this block loads, and the bytes that it gets from all the sharers.
+    u32 boxes, bytes;
+
+    MT_DEVICE Feed(const TensorMap& whole, const TensorMap& rest, u32 row, u32 rows, u32 entry, u32 slice, u16 sharers)
+        : map(&whole), row(row), entry(entry), slice(slice), sharers(sharers) {
+        const u32 live = least(most(rows, row) - row, Side::rows);
+        if constexpr (Side::k_major) {
+            if (live < (slice + 1) * slice_lines) map = &rest;
+            boxes = live > slice * slice_lines ? Side::boxes : 0;
+            bytes = Side::boxes * live * 128;
+        } else {
+            boxes = (live + line_elements - 1) / line_elements;
+            bytes = boxes * Side::lines * 128;
+        }
+    }
 
     template <class Move> MT_DEVICE void each_box(u32 k, Move move) const {
         MT_UNROLL for (u32 box = 0; box < Side::boxes; ++box) {
             const u32 along = box * line_elements, line = slice * slice_lines;
             const u32 offset = Side::offset_bytes + (box * Side::lines + line) * 128;
             // The copy engine sees a c64 as two elements.
-            move(offset, ((Side::k_major ? k : row) + along) * (is_complex<Input> ? 2 : 1), (Side::k_major ? row : k) + line);
+            if (box < boxes) move(offset, ((Side::k_major ? k : row) + along) * (is_complex<Input> ? 2 : 1), (Side::k_major ? row : k) + line);
         }
     }
 
     // The `readers` workers that read these rows take turns, so that no line is asked for twice.
     MT_DEVICE void prefetch(u32 first, u32 count, u32 turns, u32 reader, u32 readers) const {
         MT_ROLLED for (u32 turn = 0, tile = reader; turn < turns && tile < count; ++turn, tile += readers)
-            each_box((first + tile) * Config::depth, [&](u32, u32 x, u32 y) { tma_prefetch(map, x, y, entry); });
+            each_box((first + tile) * Config::depth, [&](u32, u32 x, u32 y) { tma_prefetch(*map, x, y, entry); });
     }
 
     MT_DEVICE void load(u32 k, const Ring& ring) const {
         each_box(k, [&](u32 offset, u32 x, u32 y) {
-            if constexpr (Side::sharers == 1) tma_load(ring.tiles() + offset, map, x, y, entry, ring.full());
-            else tma_multicast(ring.tiles() + offset, map, x, y, entry, ring.full(), sharers);
+            if constexpr (Side::sharers == 1) tma_load(ring.tiles() + offset, *map, x, y, entry, ring.full());
+            else tma_multicast(ring.tiles() + offset, *map, x, y, entry, ring.full(), sharers);
         });
     }
 };
@@ -68,12 +84,13 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
     bool started = false;
     for (Segments segment = own_segments(gemm); segment.next();) {
         const Place place = place_of(gemm, segment.tile);
-        const Feed<Config::A> a{args.map_a, place.row + rank_m() * Config::A::rows, gemm.stride_a ? place.entry : 0,
-                                rank_n(), u16(first_row << rank_m())};
-        const Feed<Config::B> b{args.map_b, place.column + rank_n() * Config::B::rows, gemm.stride_b ? place.entry : 0,
-                                rank_m(), u16(first_column << rank_n() * Config::cluster_m)};
+        const Feed<Config::A> a(args.map_a, args.map_a_rest, place.row + rank_m() * Config::A::rows, gemm.m,
+                                gemm.stride_a ? place.entry : 0, rank_n(), first_row << rank_m());
+        const Feed<Config::B> b(args.map_b, args.map_b_rest, place.column + rank_n() * Config::B::rows, gemm.n,
+                                gemm.stride_b ? place.entry : 0, rank_m(), first_column << rank_n() * Config::cluster_m);
         const u32 first = segment.first * Config::depth, end = first + segment.count * Config::depth;
         if (!started) {
+            if (segment.count > 0) prefetch_map(*a.map), prefetch_map(*b.map);
             // A prefetch only warms the cache, which stays coherent, so it need not wait.
             a.prefetch(segment.first, segment.count, args.prefetch, place.column / gemm.tile_n, gemm.tiles_n);
             b.prefetch(segment.first, segment.count, args.prefetch, place.row / gemm.tile_m, gemm.tiles_m);
@@ -82,7 +99,7 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
         }
         MT_ROLLED for (u32 k = first; k < end; k += Config::depth, ring.advance()) {
             barrier_wait(ring.empty(), ring.parity ^ 1);
-            barrier_expect(ring.full(), Config::stage_bytes);
+            barrier_expect(ring.full(), a.bytes + b.bytes);
             a.load(k, ring), b.load(k, ring);
         }
     }

@@ -34,16 +34,17 @@ MT_DEVICE void mma(f64& d0, f64& d1, f64& d2, f64& d3, Array<f64, 4> upper, Arra
           "d"(b[0]), "d"(b[1]), "d"(b[2]), "d"(b[3]));
 }
 
-MT_DEVICE void multiply_atom(f64* d, const Array<f64, 4> (&a)[2], const Array<f64, 4>& b) { mma(d[0], d[1], d[2], d[3], a[0], a[1], b); }
+MT_DEVICE void multiply_atom(f64* d, const Array<f64, 4> (&a)[2], const Array<f64, 4>& b, u64) { mma(d[0], d[1], d[2], d[3], a[0], a[1], b); }
 
 // Flips a bit, which spares the f64 pipe an addition.
 MT_DEVICE f64 negate_if(bool negate, f64 x) { return bit_cast<f64>(bit_cast<u64>(x) ^ u64(negate) << 63); }
 
 // A complex product is a real one of twice the depth, which takes `b` just as it was loaded.
-MT_DEVICE void multiply_atom(c64* d, const Array<c64, 2> (&a)[2], const Array<c64, 2>& b) {
+MT_DEVICE void multiply_atom(c64* d, const Array<c64, 2> (&a)[2], const Array<c64, 2>& b, u64 zero) {
     const auto for_re = [](const Array<c64, 2>& x) { return Array<f64, 4>{x[0].re, negate_if(true, x[0].im), x[1].re, negate_if(true, x[1].im)}; };
-    // Adding zero gives these their own registers; the compiler would otherwise copy them for each use.
-    const auto for_im = [](const Array<c64, 2>& x) { return Array<f64, 4>{x[0].im + 0.0, x[0].re + 0.0, x[1].im + 0.0, x[1].re + 0.0}; };
+    // XOR with an unknown zero gives these their own registers; the compiler would otherwise copy them for each use.
+    const auto copy = [=](f64 x) { return bit_cast<f64>(bit_cast<u64>(x) ^ zero); };
+    const auto for_im = [=](const Array<c64, 2>& x) { return Array<f64, 4>{copy(x[0].im), copy(x[0].re), copy(x[1].im), copy(x[1].re)}; };
     const Array<f64, 4> parts{b[0].re, b[0].im, b[1].re, b[1].im};
     mma(d[0].re, d[1].re, d[2].re, d[3].re, for_re(a[0]), for_re(a[1]), parts);
     mma(d[0].im, d[1].im, d[2].im, d[3].im, for_im(a[0]), for_im(a[1]), parts);
@@ -67,7 +68,7 @@ MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* st
         }
         MT_UNROLL for (u32 atom = 0; atom < Config::width / 8; ++atom) {
             const auto wide = read_fragment<Wide>(stage, 0, 8 * atom, line);
-            MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) multiply_atom(&sums[slab][4 * atom], tall[slab], wide);
+            MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) multiply_atom(&sums[slab][4 * atom], tall[slab], wide, args.partials >> 63 << 32 | args.flags >> 31);
         }
     }
     // Without the fence, the copy engine can overwrite a released stage before these reads are done.
@@ -75,7 +76,12 @@ MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* st
     wave_barrier();
 }
 
+// Arithmetic moves the parts side by side, as the epilogue stores them, once and not for each way out.
+template <class T> MT_DEVICE void finish_parts(bool conjugated, T& x) {
+    if constexpr (is_complex<T>) x = {x.re + 0.0, x.im * (conjugated ? -1.0 : 1.0)};
+}
+
 MT_DEVICE void end_sums(const GemmArgs& args, WarpSums& sums) {
     MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
-        MT_UNROLL for (u32 i = 0; i < Config::width / 2; ++i) conjugate_if(args.flags & (Config::swapped ? CONJUGATE_B : CONJUGATE_A), sums[slab][i]);
+        MT_UNROLL for (u32 i = 0; i < Config::width / 2; ++i) finish_parts(args.flags & (Config::swapped ? CONJUGATE_B : CONJUGATE_A), sums[slab][i]);
 }

@@ -22,8 +22,7 @@ template <class Output, class Sum> class WarpOutput {
     u8* const room;
     // With any per-tensor scales.
     f32 alpha;
-    const u32 lane = thread_index() % 32;
-    u32 buffer = 0;
+    u32 lane, buffer = 0;
 
     Destination to;
     u32 entry, first_line, first_along;
@@ -186,6 +185,10 @@ template <class Output, class Sum> class WarpOutput {
     // starts `row` and `column` into the worker's tile.
     MT_DEVICE void prepare(Place place, u32 slot, u32 row, u32 column) {
         const GemmArgs& gemm = args.gemm;
+        // Otherwise every address that follows from the lane would be kept from tile to tile.
+        i32 thread = thread_index();
+        pin(thread);
+        lane = u32(thread) % 32;
         to = destination_of(gemm, place, slot);
         entry = place.entry;
         first_line = Config::swapped ? place.row + row : place.column + column;

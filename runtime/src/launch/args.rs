@@ -76,9 +76,9 @@ pub type TensorMap = [u64; 16];
 pub type Padding = [u32; 7];
 
 argument_struct! {
-    /// For the TMA loop.
+    /// For the TMA loop. A `rest` map's window has only the lines that the last whole one leaves.
     TmaArgs {
-        map_a, map_b, map_d: TensorMap;
+        map_a, map_a_rest, map_b, map_b_rest, map_d: TensorMap;
         gemm: GemmArgs;
         prefetch: u32;
         padding: Padding;
@@ -115,6 +115,8 @@ flags! {
     SCALE_A_VECTOR = 7,
     /// B's scale has a value for each column.
     SCALE_B_VECTOR = 8,
+    /// The reduction has a thread for each element, and not for each run of four.
+    REDUCE_BY_ELEMENT = 9,
     /// `map_d` describes D.
-    D_MAPPED = 9,
+    D_MAPPED = 10,
 }

@@ -132,8 +132,11 @@ impl Plan {
             }
         }
         if let Some(function) = functions.reduce.as_deref().filter(|_| args.shares > 0) {
-            let blocks_per_tile =
-                (args.tile_m.div_ceil(4) * args.tile_n).div_ceil(Kernel::HELPER_THREADS);
+            // Many slices of few tiles would leave most of the device idle otherwise.
+            let by_element = args.shares >= 12 * args.shared_tiles;
+            args.flags |= if by_element { flag::REDUCE_BY_ELEMENT } else { 0 };
+            let threads = args.tile_m.div_ceil(4) * args.tile_n * if by_element { 4 } else { 1 };
+            let blocks_per_tile = threads.div_ceil(Kernel::HELPER_THREADS);
             let tiles_at_once = args.shared_tiles.min(MAX_BLOCKS / blocks_per_tile);
             launch(function, tiles_at_once * blocks_per_tile, bytes_of(&args))?;
         }

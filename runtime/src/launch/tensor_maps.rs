@@ -2,7 +2,7 @@
 
 use super::args::{GemmArgs, TmaArgs, flag};
 use crate::{
-    Batching, DType, Matrix, Problem, Result, Tma,
+    Batching, DType, Error, Matrix, Problem, Result, Tma,
     backend::{Backend, TensorShape},
 };
 
@@ -36,16 +36,22 @@ pub(super) fn describe(
                 window,
             })
         };
-    let input = |side: usize, address, rows, ld, stride| {
+    let input = |side: usize, address, rows: u32, ld, stride| {
         let operand = &tma.operands[side];
         let extent = if operand.k_major { [gemm.k, rows] } else { [rows, gemm.k] };
-        let window = [128 / problem.input.real().bytes() as u32, operand.lines / operand.sharers];
-        encode(problem.input, address, extent, ld, stride, window)
+        let (line, lines) =
+            (128 / problem.input.real().bytes() as u32, operand.lines / operand.sharers);
+        let map = |lines| encode(problem.input, address, extent, ld, stride, [line, lines]);
+        let whole = map(lines)?;
+        Ok::<_, Error>((
+            whole,
+            if operand.k_major && rows % lines != 0 { map(rows % lines)? } else { whole },
+        ))
     };
     let mut args = TmaArgs { gemm, prefetch: tma.prefetch, ..TmaArgs::default() };
     if gemm.k > 0 {
-        args.map_a = input(0, gemm.a, gemm.m, gemm.lda, gemm.stride_a)?;
-        args.map_b = input(1, gemm.b, gemm.n, gemm.ldb, gemm.stride_b)?;
+        (args.map_a, args.map_a_rest) = input(0, gemm.a, gemm.m, gemm.lda, gemm.stride_a)?;
+        (args.map_b, args.map_b_rest) = input(1, gemm.b, gemm.n, gemm.ldb, gemm.stride_b)?;
     }
     let describable = problem.batching != Batching::Pointers
         && problem.column_alignment(Matrix::D) == 16

@@ -11,7 +11,7 @@ use crate::{Design, Limits, Matrix, Problem, Solution};
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Terms {
-    // Three things overlap, so the slowest dominates. First, one worker's latency.
+    // Three things overlap, so they add in quadrature. First, one worker's latency.
     pub worker_iterations: f32,
     pub worker_tiles: f32,
     // Then arithmetic. The mean counts because a power limit slows a full device.
@@ -34,8 +34,8 @@ pub(super) struct Terms {
     pub misaligned_iterations: f32,
     /// Loads run along m or n.
     pub transposed_iterations: f32,
-    /// Loads are mostly of rows that do not exist.
-    pub padded_iterations: f32,
+    /// Counts less where the matrix is narrower than the tile.
+    pub loaded_iterations: f32,
     /// Read by shares at different k, which cannot use each other's cache lines.
     pub straddling_megabytes: f32,
     /// Read from inputs that outgrow the cache.
@@ -92,7 +92,7 @@ impl Work {
         let uncached = cache_megabytes * ((m + n) * row_megabytes / CACHE_MEGABYTES).min(1.0);
         let straddles = !schedule.tile_pitch.is_multiple_of(schedule.share_iterations);
 
-        let [mut misaligned, mut transposed, mut padded, mut repacked, mut turned] = [0.0; 5];
+        let [mut misaligned, mut transposed, mut loaded, mut repacked, mut turned] = [0.0; 5];
         for (side, (matrix, size)) in [(Matrix::A, m), (Matrix::B, n)].into_iter().enumerate() {
             let (rows, repack) = (solution.tile[side] as f32, fit.repacks[side]);
             let pitch = repack.map_or(
@@ -105,8 +105,8 @@ impl Work {
                 Design::Staged(staged) => staged.operands[side].k_major,
                 Design::Tma(tma) => tma.operands[side].k_major,
             };
-            *(if k_major { &mut padded } else { &mut transposed }) +=
-                if k_major { (rows - size).max(0.0) } else { rows.max(64.0) };
+            transposed += if k_major { 0.0 } else { rows.max(64.0) };
+            loaded += rows.min(size);
             let megabytes = repack.map_or(0.0, |repack| repack.bytes() as i64 as f32 * 1e-6);
             repacked += megabytes;
             turned += if repack.is_some_and(|repack| repack.transpose) { megabytes } else { 0.0 };
@@ -131,7 +131,7 @@ impl Work {
             misaligned_tiles: if d_bytes.is_multiple_of(16) { 0.0 } else { tiles },
             misaligned_iterations: misaligned * per_row,
             transposed_iterations: transposed * per_row,
-            padded_iterations: padded * per_row,
+            loaded_iterations: loaded * per_row,
             straddling_megabytes: if straddles {
                 uncached * schedule.shared_tiles as f32 / all_tiles
             } else {
@@ -158,6 +158,6 @@ impl Costs {
     pub fn predict_us(&self, work: &Work) -> f32 {
         let sum = |terms: std::ops::Range<usize>| terms.map(|i| self.0[i] * work.0[i]).sum::<f32>();
         let overlapping = [sum(0..2), sum(2..5), sum(5..8)];
-        overlapping.iter().map(|time| time.powi(4)).sum::<f32>().sqrt().sqrt() + sum(8..Work::TERMS)
+        overlapping.iter().map(|time| time * time).sum::<f32>().sqrt() + sum(8..Work::TERMS)
     }
 }

@@ -118,7 +118,7 @@ impl Costs {
             misaligned_tiles: tile,
             misaligned_iterations: slight * iteration,
             transposed_iterations: slight * 0.5 * iteration,
-            padded_iterations: slight * iteration,
+            loaded_iterations: slight * 0.5 * iteration,
             straddling_megabytes: slight * 3.0 * per_megabyte,
             uncached_megabytes: slight * 0.2 * per_megabyte,
             repack: overheads.launch,

@@ -99,7 +99,9 @@ impl Solution {
     /// a single wave, 16 KiB of LDS and no matrix unit.
     pub fn edge_kernels(arch: Arch, family: Family) -> impl Iterator<Item = Self> {
         let side = if family.input.is_complex() { 32 } else { 64 };
-        let depth = if family.input.bytes() <= 2 { 32 } else { 16 };
+        // NVIDIA's lanes have no registers to spare for the offsets of a deeper tile.
+        let shallow = !arch.is_amd() && family.input != crate::DType::I8;
+        let depth = if family.input.bytes() <= 2 && !shallow { 32 } else { 16 };
         let usual = Parameters {
             main_loop: Some(MainLoop::Staged),
             vector_width: Some([1, 1]),

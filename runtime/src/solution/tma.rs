@@ -137,8 +137,8 @@ impl Tma {
         let evenly = arch.registers_per_lane((4 * groups + 1) * occupancy);
         // One wgmma must fit in the registers that a thread starts with.
         let rebalance =
-            occupancy == 1 && groups > 1 && sums + others + 32 > evenly && width / 2 + 32 <= evenly;
-        let producer_registers = if groups == 2 { 40 } else { 32 };
+            occupancy == 1 && groups > 1 && sums + others + 40 > evenly && width / 2 + 32 <= evenly;
+        let producer_registers = if groups == 3 { 56 } else { 40 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };
         require!(

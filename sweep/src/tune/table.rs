@@ -18,8 +18,8 @@ use super::{
 use crate::measure::Timed;
 
 /// A race runs every candidate at one clock, but a power limit would give a frugal one a higher
-/// clock of its own. So cache traffic is charged for, at about 3% for a large product on a small tile.
-const US_PER_CACHE_MEGABYTE: f32 = 0.005;
+/// clock of its own. So cache traffic is charged for, at about 5% for a large product on a small tile.
+const US_PER_CACHE_MEGABYTE: f32 = 0.008;
 
 /// A timing with its work, and its time after the charge.
 struct Charged<'a> {
