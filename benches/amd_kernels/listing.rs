@@ -63,8 +63,7 @@ impl Line {
 }
 
 const MATRIX: &[&str] = &["v_mfma", "v_wmma"];
-const FMA: &[&str] =
-    &["v_fma", "v_pk_fma", "v_dual_fma", "v_mad_i", "v_mad_u", "v_mad_co", "v_dot"];
+const FMA: &[&str] = &["v_fma", "v_pk_fma", "v_dual_fma", "v_mad_", "v_mul_lo", "v_dot"];
 const GLOBAL_LOAD: &[&str] = &["buffer_load", "global_load"];
 const LDS_READ: &[&str] = &["ds_read", "ds_load"];
 const LDS_WRITE: &[&str] = &["ds_write", "ds_store"];

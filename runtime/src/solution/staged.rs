@@ -149,7 +149,9 @@ impl Staged {
         let operands = [0, 1].map(|side| {
             let (rows, k_major, vector) = (given.macro_tile[side], k_major[side], vectors[side]);
             let loads = rows * depth / vector;
-            let tallest = if k_major { 1 } else { cell_depth };
+            // On AMD each 64-bit offset in a stack takes two scalar registers, which can run out.
+            let short = edge && arch.is_amd() && operand_bytes == 1;
+            let tallest = if k_major { 1 } else { cell_depth.min(if short { 4 } else { 16 }) };
             // A taller stack gives wider LDS writes, but may leave threads without one.
             let stack = tallest.min(loads.div_ceil(threads).next_power_of_two());
             let swizzle_depth = if k_major { vector.max(run_depth) } else { run_depth };
