@@ -55,3 +55,16 @@ fn every_shipped_instruction_compiles_without_spills() {
         assert!(compile(arch, &kernels).iter().all(Listing::uses_matrix_units), "{arch}");
     }
 }
+
+#[test]
+fn loads_of_single_narrow_elements_stay_in_flight() {
+    let all = [DType::F16, DType::I8].map(|input| shipped(Arch::GFX942, family(input, "NT")));
+    let single = all.concat().into_iter().filter(|solution| {
+        solution.parameters.vector_width == Some([1, 1]) && solution.footprint.threads > 64
+    });
+    let listings = compile(Arch::GFX942, &Vec::from_iter(single.map(Kernel::Gemm)));
+    assert_eq!(listings.len(), 3);
+    for trip in listings.iter().map(|listing| listing.main_loop().unwrap()) {
+        assert!(4 * trip.covering >= trip.arithmetic, "only {} MFMAs hide a load", trip.covering);
+    }
+}
