@@ -6,9 +6,9 @@ solutions:
   # Large f16 and bf16 products.
   - {type: &half [f16, bf16], macro_tile: [[256, 128, 64], [192, 128, 64], [128, 128, 64]], cluster: [[1, 2], [2, 1]], stream_k: [false, true]}
   - {type: *half, macro_tile: [192, 192, 64], cluster: [1, 2], stream_k: [false, true]}
-  # Other sides fill the last wave better. They need their operand to run along k.
-  - {type: *half, trans: [TN, TT], macro_tile: [[224, 128, 64], [160, 128, 64]], cluster: [1, 2]}
-  - {type: *half, trans: TN, macro_tile: [208, 128, 64], cluster: [2, 1]}
+  # Other sides fill the last wave better. They need their operand to run along k, and store slowly.
+  - {type: *half, trans: [TN, TT], macro_tile: [[224, 128, 64], [160, 128, 64]], cluster: [1, 2], min_size: &deep [0, 0, 512]}
+  - {type: *half, trans: TN, macro_tile: [208, 128, 64], cluster: [2, 1], min_size: *deep}
   - {type: *half, trans: [TN, NN], macro_tile: [[128, 200, 64], [128, 168, 64]], cluster: [1, 2]}
   - {type: *half, trans: [TN, NN], macro_tile: [128, 96, 64], cluster: [2, 1], stream_k: [false, true]}
   # Few tiles, or many small matrices.
@@ -22,7 +22,7 @@ solutions:
   - {type: *half, trans: [TN, NN], macro_tile: [64, 8, 256], stream_k: [false, true]}
   - {type: *half, trans: [TN, NN], macro_tile: [64, 32, 256]}
   - {type: *half, trans: TN, macro_tile: [[32, 64, 128], [48, 64, 128]], prefetch: [0, 6]}
-  - {type: *half, trans: TN, macro_tile: [[224, 64, 64], [224, 128, 64]]}
+  - {type: *half, trans: TN, macro_tile: [[224, 64, 64], [224, 128, 64]], min_size: *deep}
   - {type: *half, trans: TN, macro_tile: [96, 64, 128], cluster: [1, 2]}
   # The portable loop needs no workspace, whatever the alignment.
   - {type: *half, macro_tile: [[64, 64, 32], [32, 32, 32]], vector_width: [1, 1], guarded: true}

@@ -27,8 +27,8 @@ MT_DEVICE void copy_chunks(const RepackJob& job, u32 piece) {
         chunk.bytes = within < job.column_bytes ? least(job.column_bytes - within, 16ull) : 0;
         const u64 aligned = chunk.from & ~15ull;
         chunk.inside = start <= aligned && aligned + 32 <= start + entry_bytes;
-        if (chunk.inside && chunk.bytes > 0) chunk.low = read_global<16>(aligned);
-        if (chunk.inside && chunk.from % 16 + chunk.bytes > 16) chunk.high = read_global<16>(aligned + 16);
+        if (chunk.inside && chunk.bytes > 0) chunk.low = read_global_once(aligned);
+        if (chunk.inside && chunk.from % 16 + chunk.bytes > 16) chunk.high = read_global_once(aligned + 16);
     }
     MT_UNROLL for (u32 i = 0; i < rounds; ++i) {
         const auto& chunk = chunks[i];

@@ -56,7 +56,7 @@ template <class Side> struct Feed {
     }
 
     template <class Move> MT_DEVICE void each_box(u32 k, Move move) const {
-        MT_UNROLL for (u32 box = 0; box < Side::boxes; ++box) {
+        _Pragma("unroll 4") for (u32 box = 0; box < Side::boxes; ++box) {
             const u32 along = box * line_elements, line = slice * slice_lines;
             const u32 offset = Side::offset_bytes + (box * Side::lines + line) * 128;
             // The copy engine sees a c64 as two elements.

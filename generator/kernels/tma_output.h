@@ -36,23 +36,30 @@ template <class Output, class Sum> class WarpOutput {
         return offset ^ (offset / 128 * 16 & (line_bytes - 1));
     }
 
+    // In place, so that the ways out need only convert.
+    MT_DEVICE void scale_and_add_bias(WarpSums& sums) const {
+        MT_UNROLL for (u32 i = 0; i < Config::width / 2; ++i)
+            MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab) {
+                const f32 term = Config::swapped ? bias[slab % bias_registers][i / 2 % 2]
+                               : bit_cast<f32>(from_lane(bit_cast<u32>(bias[i / 32 % bias_registers][i % 2]), i / 4 % 8 * 4 + lane % 4));
+                sums[slab][i] = alpha * sums[slab][i] + term;
+            }
+    }
+
     // The finished elements of sums 4 `group` + 2 `half` and the next.
-    template <bool Biased> MT_DEVICE Words<2 * sizeof(Output)> finished_pair(const SlabSums& sums, u32 group, u32 half) const {
+    MT_DEVICE Words<2 * sizeof(Output)> finished_pair(const SlabSums& sums, u32 group, u32 half) const {
         const Sum* pair = &sums[4 * group + 2 * half];
-        f32 x[2];
-        MT_UNROLL for (u32 i = 0; i < 2; ++i) {
-            x[i] = alpha * f32(pair[i]);
-            if constexpr (Biased) x[i] += bit_cast<f32>(from_lane(bit_cast<u32>(bias[group / 8][i]), group % 8 * 4 + lane % 4));
-        }
+        const auto value = [&](u32 i) { return same<Sum, f32> ? f32(pair[i]) : alpha * f32(pair[i]); };
+        const f32 x[2] = {value(0), value(1)};
         if constexpr (sizeof(Output) == 2) return {pack_halves<same<Output, bf16>>(x[0], x[1])};
         else if constexpr (same<Output, f32>) return {bit_cast<u32>(x[0]), bit_cast<u32>(x[1])};
         else return {u32(pair[0]), u32(pair[1])};
     }
 
     // Puts `store_rows` rows, from `first` on, into a buffer for the copy engine.
-    template <bool Biased> MT_DEVICE void stage(const SlabSums& sums, u32 first, u8* at) const {
+    MT_DEVICE void stage(const SlabSums& sums, u32 first, u8* at) const {
         MT_UNROLL for (u32 row = 0; row < store_rows; row += 32 / sizeof(Output)) {
-            const auto pair = [&](u32 i) { return finished_pair<Biased>(sums, (first + row) / 8 + i / 2, i % 2); };
+            const auto pair = [&](u32 i) { return finished_pair(sums, (first + row) / 8 + i / 2, i % 2); };
             if constexpr (sizeof(Output) == 2) {
                 store_matrices<false>(shared_address(at) + swizzled(lane % 16, 2 * row + lane / 16 * 16), {pair(0)[0], pair(1)[0], pair(2)[0], pair(3)[0]});
             } else {
@@ -70,8 +77,7 @@ template <class Output, class Sum> class WarpOutput {
                 u8* at = room + (buffer ^= buffer_bytes);
                 tma_await_stores<1>();
                 wave_barrier();
-                if (args.gemm.bias) stage<true>(sums[slab], first, at);
-                else stage<false>(sums[slab], first, at);
+                stage(sums[slab], first, at);
                 fence_for_tma();
                 wave_barrier();
                 if (lane == 0) tma_store(args.map_d, row, column, entry, shared_address(at));
@@ -102,7 +108,7 @@ template <class Output, class Sum> class WarpOutput {
                 if (which != turn) continue;
                 const u32 first = which % pieces * length;
                 MT_UNROLL for (u32 row = 0; row < least(length, Config::width - first); row += 8)
-                    store_lds(staged(lane / 4, (row + lane % 4 * 2) * sizeof(Output)), finished_pair<true>(sums[which / pieces / 2], (first + row) / 8, which / pieces % 2));
+                    store_lds(staged(lane / 4, (row + lane % 4 * 2) * sizeof(Output)), finished_pair(sums[which / pieces / 2], (first + row) / 8, which / pieces % 2));
             }
             wave_barrier();
             const u32 first = turn % pieces * length, row = first_along + first, column = first_line + turn / pieces / 2 * 64 + turn / pieces % 2 * 8;
@@ -137,10 +143,7 @@ template <class Output, class Sum> class WarpOutput {
                 wave_barrier();
                 MT_UNROLL for (u32 group = first; group < least(groups, first + 16); group += 2) {
                     u32 packed[4];
-                    MT_UNROLL for (u32 i = 0; i < 4; ++i) {
-                        const auto value = [&](u32 e) { return alpha * f32(sums[slab][least(4 * group + 2 * i, 4 * groups - 2) + e]) + bias[slab][i % 2]; };
-                        packed[i] = pack_halves<same<Output, bf16>>(value(0), value(1));
-                    }
+                    MT_UNROLL for (u32 i = 0; i < 4; ++i) packed[i] = finished_pair(sums[slab], least(group + i / 2, groups - 1), i % 2)[0];
                     store_matrices<true>(shared_address(room) + (group - first) / 2 * pair_bytes + 16 * lane, packed);
                 }
                 wave_barrier();
@@ -195,7 +198,7 @@ template <class Output, class Sum> class WarpOutput {
         first_along = Config::swapped ? place.column + column : place.row + row;
         if constexpr (has_plain) {
             plain = !gemm.activation && !(gemm.flags & (READ_C | BIAS_PER_COLUMN | SCALE_A_VECTOR | SCALE_B_VECTOR))
-                 && (!same<Output, i32> || (gemm.alpha_re == 1 && !gemm.bias && !gemm.scale_a && !gemm.scale_b))
+                 && (same<Sum, f32> || !gemm.bias) && (!same<Output, i32> || (gemm.alpha_re == 1 && !gemm.scale_a && !gemm.scale_b))
                  && (!Config::swapped || (to.d / 2 | gemm.ldd | gemm.m) % 8 == 0);
             MT_UNROLL for (u32 i = 0; i < 2 * bias_registers; ++i) {
                 const u32 own = Config::swapped ? first_line + lane / 4 + i % 2 * 8 : first_along + 2 * lane + i % 2;
@@ -205,8 +208,10 @@ template <class Output, class Sum> class WarpOutput {
         }
     }
 
-    MT_DEVICE void send(const WarpSums& sums) {
+    MT_DEVICE void send(WarpSums& sums) {
         if (to.partial) return send_partial(sums);
+        if constexpr (same<Sum, f32> && has_plain)
+            if (plain && (args.gemm.bias || alpha != 1)) scale_and_add_bias(sums);
         if constexpr (has_plain && Config::swapped) {
             if (plain) return send_plain_swapped(sums);
         } else if constexpr (has_plain) {

@@ -159,7 +159,7 @@ impl Matrix {
 }
 
 /// D = op(A) op(B), column-major, with D of m rows and n columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     /// The type of A and B.
     pub input: DType,
@@ -330,6 +330,21 @@ impl Problem {
             return Err(Error::argument("stride_d", rule));
         }
         Ok(())
+    }
+}
+
+/// Every call looks its plan up, so only what usually tells problems apart is hashed.
+impl std::hash::Hash for Problem {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let layouts =
+            [self.a, self.b, self.d].map(|layout| layout.ld ^ layout.stride.rotate_left(32));
+        state.write_u128(
+            u128::from(self.m << 32 ^ self.n) << 64 | u128::from(self.k << 32 ^ self.batch),
+        );
+        state.write_u128(
+            u128::from(layouts[0] ^ layouts[1].rotate_left(16)) << 64
+                | u128::from(layouts[2] << 8 | self.input as u64),
+        );
     }
 }
 

@@ -17,14 +17,14 @@ WARM_UP, TIMED = 3, 15
 LOSS_TOLERANCE = 2**-7
 
 
-def train(initial: Any, tokens: Any) -> tuple[float, list[float]]:
-    """Prints where a step's time goes, and returns its median in ms with every step's loss."""
+def train(initial: Any, batches: Any) -> tuple[float, list[float], Callable[[], Any]]:
+    """Returns the median step in ms, every step's loss, and a function that takes one more."""
     model = copy.deepcopy(initial)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     # Dropout must draw the same masks in both runs.
     torch.manual_seed(1)
 
-    def step() -> Any:
+    def step(tokens: Any = batches[0]) -> Any:
         loss = model(tokens, labels=tokens).loss
         loss.backward()
         optimizer.step()
@@ -32,19 +32,20 @@ def train(initial: Any, tokens: Any) -> tuple[float, list[float]]:
         return loss.detach()
 
     losses, enqueued, finished = [], [], []
-    for _ in range(WARM_UP + TIMED):
+    for tokens in batches:
         torch.cuda.synchronize()
         start = time.perf_counter()
-        losses.append(step())
+        losses.append(step(tokens))
         enqueued.append(time.perf_counter() - start)
         torch.cuda.synchronize()
         finished.append(time.perf_counter() - start)
     step_ms, host_ms = (statistics.median(times[WARM_UP:]) * 1e3 for times in (finished, enqueued))
-    print(
-        f"step {step_ms:.2f} ms, enqueued in {host_ms:.2f} ms; the first took {finished[0]:.1f} s"
-    )
-    print_profile(step)
-    return step_ms, [loss.item() for loss in losses]
+    print(f"step {step_ms:.2f} ms, enqueued in {host_ms:.2f} ms; the first took {finished[0]:.1f} s")
+    return step_ms, [loss.item() for loss in losses], step
+
+
+def largest_gap(ours: list[float], theirs: list[float]) -> float:
+    return max(abs(x / y - 1) for x, y in zip(ours, theirs, strict=True))
 
 
 def print_profile(step: Callable[[], Any]) -> None:
@@ -80,24 +81,29 @@ def main() -> None:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = GPT2LMHeadModel(GPT2Config()).bfloat16().train()
-        tokens = torch.randint(model.config.vocab_size, (8, 1024))
+        # Tokens as uneven as a language's give the model something to learn from fresh batches.
+        frequencies = 1 / torch.arange(1, model.config.vocab_size + 1)
+        count = (WARM_UP + TIMED) * 8 * 1024
+        batches = torch.multinomial(frequencies, count, replacement=True).view(-1, 8, 1024)
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
-    plain_ms, plain_losses = train(model, tokens)
+    _, control_losses, _ = train(model, batches)
+    plain_ms, plain_losses, _ = train(model, batches)
     costs = {"torch.matmul": host_us(torch.matmul), "macrotile.matmul": host_us(macrotile.matmul)}
 
     print("With macrotile.torch.enable()")
     macrotile.torch.enable()
-    routed_ms, routed_losses = train(model, tokens)
+    routed_ms, routed_losses, step = train(model, batches)
     costs["torch.matmul, routed"] = host_us(torch.matmul)
+    # The profiler slows every later launch, so it comes last.
+    print_profile(step)
 
     print("Host cost:", "; ".join(f"{name} {cost:.1f} us" for name, cost in costs.items()))
-    gaps = [
-        abs(ours / theirs - 1) for ours, theirs in zip(routed_losses, plain_losses, strict=True)
-    ]
-    print(f"Loss: from {plain_losses[0]:.4f} to {plain_losses[-1]:.4f}, ", end="")
-    print(f"routed from {routed_losses[0]:.4f} to {routed_losses[-1]:.4f}; gap {max(gaps):.1e}")
+    for name, losses in (("Losses", plain_losses), ("Routed", routed_losses)):
+        print(f"{name}:", " ".join(f"{loss:.4f}" for loss in losses))
+    gap, control = (largest_gap(losses, plain_losses) for losses in (routed_losses, control_losses))
+    print(f"Largest gap: {gap:.1e}; between two runs of PyTorch alone: {control:.1e}")
     print(f"Speed-up: {plain_ms:.2f} ms / {routed_ms:.2f} ms = {plain_ms / routed_ms:.3f}")
-    if not all(gap <= LOSS_TOLERANCE for gap in gaps):
+    if not gap <= LOSS_TOLERANCE:
         sys.exit("the losses differ by more than rounding")
 
 

@@ -58,6 +58,8 @@ template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
     return *(const __attribute__((address_space(1))) Unit<Bytes>*)address;
 }
 
+MT_DEVICE Words<16> read_global_once(u64 address) { return read_global<16>(address); }
+
 template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value) {
     *(__attribute__((address_space(1))) Unit<Bytes>*)address = value;
 }

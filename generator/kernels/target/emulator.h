@@ -36,6 +36,8 @@ template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
     return *(const Unit<Bytes>*)address;
 }
 
+MT_DEVICE Words<16> read_global_once(u64 address) { return read_global<16>(address); }
+
 template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value) {
     host->touch_global(host, address, Bytes, Bytes);
     *(Unit<Bytes>*)address = value;

@@ -54,6 +54,13 @@ template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {
     return to_unit<Bytes>(words);
 }
 
+// For data that will not be needed again, and should leave the cache first.
+MT_DEVICE Words<16> read_global_once(u64 address) {
+    Words<16> x;
+    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "l"(address));
+    return x;
+}
+
 template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value) {
     const Words<Bytes> x = to_words<Bytes>(value);
     if constexpr (Bytes == 1) asm volatile("st.global.u8 [%0], %1;" ::"l"(address), "r"(x[0]));

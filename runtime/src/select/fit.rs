@@ -1,7 +1,7 @@
 //! The predicates: whether a solution can run a problem, and with what help.
 
 use super::Schedule;
-use crate::{Batching, Design, Limits, Matrix, Problem, Solution};
+use crate::{Batching, Design, Limits, Matrix, Problem, Region, Solution};
 
 /// Why a solution declines a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -98,6 +98,32 @@ impl Fit {
     }
 }
 
+/// What the predicates ask of A or of B, worked out once for all candidates.
+#[derive(Clone, Copy)]
+pub(super) struct Input {
+    matrix: Matrix,
+    region: Region,
+    alignment: u32,
+    /// Whether TMA can read it in place.
+    describable: bool,
+    /// The copy as it is, and transposed.
+    repacks: [Repack; 2],
+}
+
+impl Input {
+    pub(super) fn both(problem: &Problem) -> [Self; 2] {
+        [Matrix::A, Matrix::B].map(|matrix| {
+            let (region, alignment) = (problem.region(matrix, 0), problem.column_alignment(matrix));
+            let describable = alignment >= 16
+                && problem.batching != Batching::Pointers
+                && region.column_pitch >= region.column_bytes
+                && region.span_bytes() < 1 << 40;
+            let repacks = [false, true].map(|transpose| Repack::new(problem, matrix, transpose));
+            Self { matrix, region, alignment, describable, repacks }
+        })
+    }
+}
+
 impl Solution {
     /// Applies every predicate to a valid problem.
     pub fn fit(
@@ -109,9 +135,20 @@ impl Solution {
         if problem.family() != self.family {
             return Err(Mismatch::Family);
         }
+        self.fit_inputs(problem, &Input::both(problem), limits, workspace_limit)
+    }
+
+    #[inline(always)]
+    pub(super) fn fit_inputs(
+        &self,
+        problem: &Problem,
+        inputs: &[Input; 2],
+        limits: &Limits,
+        workspace_limit: u64,
+    ) -> Result<Fit, Mismatch> {
         self.check_device(limits)?;
         let whole_tiles = self.check_sizes(problem)?;
-        let repacks = [self.repack(problem, Matrix::A)?, self.repack(problem, Matrix::B)?];
+        let repacks = [self.repack(problem, &inputs[0])?, self.repack(problem, &inputs[1])?];
         let fit = self.fit_with(problem, repacks, self.workers(limits))?;
         let exact = whole_tiles && repacks == [None; 2] && !self.is_edge_kernel();
         match fit.workspace_bytes() {
@@ -122,6 +159,7 @@ impl Solution {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn fit_with(
         &self,
         problem: &Problem,
@@ -176,22 +214,19 @@ impl Solution {
     }
 
     /// The copy that the kernel needs in order to read A or B, if any.
-    fn repack(&self, problem: &Problem, matrix: Matrix) -> Result<Option<Repack>, Mismatch> {
+    #[inline(always)]
+    fn repack(&self, problem: &Problem, input: &Input) -> Result<Option<Repack>, Mismatch> {
         if problem.k == 0 || problem.is_empty() || self.is_edge_kernel() {
             return Ok(None);
         }
-        let (region, alignment) = (problem.region(matrix, 0), problem.column_alignment(matrix));
+        let &Input { matrix, ref region, alignment, describable, ref repacks } = input;
         match &self.design {
             // Coordinates are 32-bit, and count each part of a complex element.
             Design::Tma(_) if region.column_bytes >= 1 << 33 => Err(Mismatch::Count),
             Design::Tma(tma) => {
                 let transpose = tma.operands[matrix as usize].k_major
                     != problem.trans.k_major()[matrix as usize];
-                let describable = alignment >= 16
-                    && problem.batching != Batching::Pointers
-                    && region.column_pitch >= region.column_bytes
-                    && region.span_bytes() < 1 << 40;
-                Ok((transpose || !describable).then(|| Repack::new(problem, matrix, transpose)))
+                Ok((transpose || !describable).then_some(repacks[usize::from(transpose)]))
             }
             Design::Staged(staged) => {
                 let operand = &staged.operands[matrix as usize];
@@ -202,7 +237,7 @@ impl Solution {
                 if !whole_vectors && !staged.guarded {
                     return Err(Mismatch::Alignment { matrix, bytes });
                 }
-                let repack = (!whole_vectors).then(|| Repack::new(problem, matrix, false));
+                let repack = (!whole_vectors).then_some(repacks[0]);
                 let pitch = repack.map_or(region.column_pitch, |repack| repack.column_pitch);
                 let columns = if operand.k_major { operand.rows } else { self.tile[2] };
                 match pitch.saturating_mul(columns.into()) < 1 << 30 {

@@ -14,6 +14,7 @@ use std::{
     },
 };
 
+use fit::Input;
 pub use fit::{Fit, Mismatch, Repack};
 use foldhash::HashMap;
 pub use logic::{Catalog, Logic, LogicEntry, LogicSolution, Recipe};
@@ -151,11 +152,23 @@ impl Selector {
         let tiles =
             table.candidates.partition_point(|candidate| !candidate.solution.is_edge_kernel());
         let (tiles, edges) = table.candidates.split_at(tiles);
-        let best = tiles
-            .iter()
-            .filter_map(assess)
-            .min_by(|x, y| x.predicted_us.total_cmp(&y.predicted_us));
-        best.map(|choice| (choice, Reason::Model))
+        let (inputs, mut best, mut least_us) = (Input::both(problem), None, f32::INFINITY);
+        for candidate in tiles.iter().filter(|tile| !tile.set_aside.load(Ordering::Relaxed)) {
+            let (solution, costs) = (&*candidate.solution, &candidate.costs);
+            if costs.floor_us(solution, problem, &self.limits) > least_us {
+                continue;
+            }
+            let Ok(fit) = solution.fit_inputs(problem, &inputs, &self.limits, workspace_limit)
+            else {
+                continue;
+            };
+            let us = costs.predict_us(&Work::new(solution, problem, &fit, &self.limits));
+            if us < least_us || best.is_none() {
+                (best, least_us) = (Some(candidate), us);
+            }
+        }
+        best.and_then(assess)
+            .map(|choice| (choice, Reason::Model))
             .or_else(|| Some((edges.iter().find_map(assess)?, Reason::Fallback)))
             .ok_or_else(none)
     }
@@ -242,4 +255,47 @@ impl Selector {
 
 fn same_kernels(stored: Family, family: Family) -> bool {
     Family { trans: stored.trans.layout(), ..stored } == family
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Parameters, Trans};
+
+    #[test]
+    fn skipping_candidates_by_their_floor_never_changes_the_pick() {
+        let family = Family::new(DType::F16, Trans::default());
+        let tiles = [[256, 128, 64], [128, 128, 64], [64, 64, 64], [64, 16, 128], [32, 32, 32]];
+        let recipe = |tile, stream| Recipe {
+            families: vec![family],
+            parameters: Parameters { stream_k: Some(stream), ..Parameters::tile(tile) },
+        };
+        let recipes = tiles
+            .into_iter()
+            .flat_map(|tile| [false, true].map(|stream| recipe(tile, stream)))
+            .collect();
+        let (catalog, sizes) =
+            (Catalog { recipes, logic: Vec::new() }, [0, 1, 24, 200, 1024, 3001, 16384]);
+        for arch in [Arch::GFX942, Arch::SM_90] {
+            let selector = Selector::new(arch, arch.limits(), catalog.clone());
+            for index in 0..sizes.len().pow(3) {
+                let problem = Problem::new(
+                    family.input,
+                    family.trans,
+                    [1, 7, 49].map(|step| sizes[index / step % 7]),
+                );
+                let tiles = selector
+                    .candidates(family)
+                    .iter()
+                    .filter(|tile| !tile.solution.is_edge_kernel());
+                let all = tiles.filter_map(|tile| selector.assess(tile, &problem, u64::MAX).ok());
+                let least = all.map(|choice| choice.predicted_us).fold(f32::INFINITY, f32::min);
+                assert_eq!(
+                    selector.select(&problem, u64::MAX).unwrap().0.predicted_us,
+                    least,
+                    "{problem}"
+                );
+            }
+        }
+    }
 }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::Fit;
-use crate::{Design, Limits, Matrix, Problem, Solution};
+use crate::{Design, Limits, Matrix, Problem, Solution, Split};
 
 /// The model's terms: amounts in a [`Work`], and microseconds for each in a [`Costs`].
 /// Iterations and tiles are the busiest compute unit's unless named otherwise.
@@ -66,6 +66,7 @@ impl Work {
     pub const TERMS: usize = size_of::<Terms>() / size_of::<f32>();
 
     /// Counts the work.
+    #[inline(always)]
     pub fn new(solution: &Solution, problem: &Problem, fit: &Fit, limits: &Limits) -> Self {
         let schedule = &fit.schedule;
         let busiest = |lanes: u32| {
@@ -154,7 +155,26 @@ impl Work {
 }
 
 impl Costs {
+    /// A bound below the predicted time that needs no schedule: the launch, and the arithmetic
+    /// spread evenly over the device.
+    pub(super) fn floor_us(&self, solution: &Solution, problem: &Problem, limits: &Limits) -> f32 {
+        let costs: &Terms = bytemuck::cast_ref(&self.0);
+        let side =
+            |size: u64, tile: u32| (size as u32 as f32 / tile as f32).max(f32::from(size > 0));
+        let [tile_m, tile_n, depth] = solution.tile;
+        let trips = side(problem.k, depth);
+        let mean =
+            side(problem.m, tile_m) * side(problem.n, tile_n) * problem.batch as u32 as f32 * trips
+                / limits.compute_units as f32;
+        let busiest =
+            if solution.split == Split::None && mean > 0.0 { mean.max(trips) } else { mean };
+        let latency = costs.worker_iterations * busiest / solution.resident_blocks as f32;
+        let arithmetic = costs.iterations * busiest + costs.mean_iterations * mean;
+        costs.launch + (latency * latency + arithmetic * arithmetic).sqrt()
+    }
+
     /// The predicted time.
+    #[inline(always)]
     pub fn predict_us(&self, work: &Work) -> f32 {
         let sum = |terms: std::ops::Range<usize>| terms.map(|i| self.0[i] * work.0[i]).sum::<f32>();
         let overlapping = [sum(0..2), sum(2..5), sum(5..8)];

@@ -31,6 +31,7 @@ const MAX_COUNT: u64 = i32::MAX as u64;
 
 impl Schedule {
     /// Deals out a problem, unless it has more tiles than a kernel can count.
+    #[inline(always)]
     pub fn new(solution: &Solution, problem: &Problem, workers: u32) -> Option<Self> {
         let [tile_m, tile_n] = solution.worker_tile();
         let (tiles_m, tiles_n) =

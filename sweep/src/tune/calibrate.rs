@@ -36,6 +36,8 @@ pub(super) fn fit(prior: Costs, samples: &[Sample]) -> Costs {
             // An error matters where the kernel wins, or is wrongly thought to.
             let weight =
                 (sample.best_us / sample.us.min(predicted)).min(1.0).powi(4) / error.hypot(OUTLIER);
+            // Optimism gets a slow kernel picked; pessimism only passes over a slightly faster one.
+            let weight = if error < 0.0 { 2.0 * weight } else { weight };
             let mut slopes = [error; TERMS + 1];
             for (i, slope) in slopes[..TERMS].iter_mut().enumerate() {
                 let mut nudged = costs;
