@@ -1,6 +1,7 @@
-//! `run`, `verify` and `devices` as a user's script sees them: output and exit status.
+//! The commands as a user's script sees them: output and exit status.
 
 mod npy;
+mod sweep;
 mod verify;
 
 use std::process::Command;
