@@ -156,10 +156,22 @@ template <class Output, class Sum> class WarpOutput {
             }
     }
 
+    // The pieces read C one after another, and would each wait on memory.
+    MT_DEVICE void prefetch_c() const {
+        constexpr u32 run = Config::swapped ? 16 : 128 / sizeof(Output), runs = Config::swapped ? Config::width : 16 * ((Config::width + run - 1) / run);
+        MT_ROLLED for (u32 index = lane; index < Config::slabs * runs; index += 32) {
+            const u32 line = first_line + index / runs * 64, within = index % runs;
+            const u32 row = Config::swapped ? line : first_along + within / 16 * run;
+            const u32 column = Config::swapped ? first_along + within : line + within % 16;
+            if (row < args.gemm.m && column < args.gemm.n) prefetch_line(to.c + (column * args.gemm.ldc + row) * sizeof(Output));
+        }
+    }
+
     MT_DEVICE void send_general(const WarpSums& sums) {
         constexpr u32 length = least(Config::width & -Config::width, 128 / u32(sizeof(Sum))), pieces = Config::width / length;
         constexpr u32 rows = Config::swapped ? 16 : length, columns = Config::swapped ? length : 16;
         constexpr u32 pitch = rows + (Config::swapped || sizeof(Sum) == 16 ? 4 : 8);
+        if (args.gemm.flags & READ_C) prefetch_c();
         tma_await_stores<0>();
         MT_ROLLED for (u32 turn = 0; turn < Config::slabs * pieces; ++turn) {
             wave_barrier();

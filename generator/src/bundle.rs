@@ -12,6 +12,9 @@ use macrotile_runtime::{
 
 use crate::{Jit, render};
 
+/// Self-contained sources mostly repeat each other, and past this many they outweigh their use.
+const MAX_SOURCES: usize = 256;
+
 /// What a bundle is to hold for one target.
 #[derive(Clone, Debug)]
 pub struct Library {
@@ -127,10 +130,16 @@ impl BundleWriter {
     }
 
     /// Writes a library's sources, and returns their size. Compiled kernels stay as they were.
-    pub fn write_sources(&mut self, library: &Library) -> Result<usize> {
+    /// Unless `all`, a large library gets one source for each macro tile.
+    pub fn write_sources(&mut self, library: &Library, all: bool) -> Result<usize> {
         let (target, mut bytes) = (library.target, 0);
         let infix = if target.emulated { ".emulator" } else { "" };
-        for kernel in &library.kernels {
+        let (all, mut tiles) = (all || library.kernels.len() <= MAX_SOURCES, HashSet::new());
+        let is_example = |kernel: &&Kernel| match kernel {
+            Kernel::Gemm(solution) => all || tiles.insert(solution.tile),
+            _ => true,
+        };
+        for kernel in library.kernels.iter().filter(is_example) {
             let file = format!("{}.{}{infix}.hip", kernel.name(), target.arch);
             let source = render(kernel, target)?;
             write_atomically(&self.store.path(&file), source.as_bytes())?;

@@ -17,7 +17,8 @@ fn scratch() -> TempDir {
 }
 
 fn sweep(directory: &TempDir, more: &str) -> Command {
-    let mut command = macrotile(&format!("sweep solutions.yaml --problems problems.csv --within 100 {more}"));
+    let mut command =
+        macrotile(&format!("sweep solutions.yaml --problems problems.csv --within 100 {more}"));
     command.current_dir(directory);
     command
 }
@@ -32,7 +33,9 @@ fn a_sweep_that_was_cut_short_resumes_and_its_logic_is_used() {
     expect(&mut sweep(&directory, "--out out"), 0, "3 entries");
     let whole = read(&directory, journal);
     fs::write(directory.path().join(journal), &whole[..whole.len() - 40]).unwrap();
-    assert!(expect(&mut sweep(&directory, "--out out"), 0, "3 entries").stderr.contains("Timing: 1\n"));
+    assert!(
+        expect(&mut sweep(&directory, "--out out"), 0, "3 entries").stderr.contains("Timing: 1\n")
+    );
     assert!(!expect(&mut sweep(&directory, "--out out"), 0, "3 entries").stderr.contains("Timing"));
     let mut select = macrotile("select -m 40 -n 24 -k 20 --arch gfx942 --logic out/logic.yaml");
     expect(select.current_dir(&directory), 0, "the logic table names it");
@@ -70,13 +73,24 @@ fn a_kernel_that_is_wrong_or_crashes_or_hangs_costs_only_itself() {
     let (compiler, cache) = (directory.path().join("cxx"), directory.path().join("cache"));
     write_saboteur(&compiler);
     let mut command = sweep(&directory, "--out out --timeout 15");
-    let outcome = expect(command.env("MACROTILE_CXX", compiler).env("MACROTILE_CACHE", cache), 0, "3 entries");
+    let outcome = expect(
+        command.env("MACROTILE_CXX", compiler).env("MACROTILE_CACHE", cache),
+        0,
+        "3 entries",
+    );
     let logic = read(&directory, "out/logic.yaml");
-    for (tile, reason) in [("32x16x8", "it is wrong"), ("16x32x8", "signal"), ("32x32x8", "ran for over 15 s")] {
-        assert!(outcome.stdout.lines().any(|line| line.contains(tile) && line.contains(reason)), "{outcome:#?}");
+    for (tile, reason) in
+        [("32x16x8", "it is wrong"), ("16x32x8", "signal"), ("32x32x8", "ran for over 15 s")]
+    {
+        assert!(
+            outcome.stdout.lines().any(|line| line.contains(tile) && line.contains(reason)),
+            "{outcome:#?}"
+        );
         assert!(!logic.contains(tile), "{logic}");
     }
-    let mut bench = macrotile("bench --problems problems.csv --solutions solutions.yaml --logic out/logic.yaml");
+    let mut bench = macrotile(
+        "bench --problems problems.csv --solutions solutions.yaml --logic out/logic.yaml",
+    );
     expect(bench.current_dir(&directory), 0, "16x16x8");
 }
 
@@ -84,7 +98,8 @@ fn a_kernel_that_is_wrong_or_crashes_or_hangs_costs_only_itself() {
 fn bench_keeps_the_lists_columns_and_its_text_stays_text() {
     let directory = scratch();
     let bench = |more: &str| {
-        let mut command = macrotile(&format!("bench --problems problems.csv --solutions solutions.yaml {more}"));
+        let mut command =
+            macrotile(&format!("bench --problems problems.csv --solutions solutions.yaml {more}"));
         command.current_dir(&directory);
         command
     };

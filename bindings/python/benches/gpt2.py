@@ -12,13 +12,13 @@ import macrotile.torch
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-WARM_UP, TIMED = 3, 15
+WARM_UP, TIMED = 3, 20
 # bf16 keeps 8 bits, and the two runs round their sums differently.
 LOSS_TOLERANCE = 2**-7
 
 
 def train(initial: Any, batches: Any) -> tuple[float, list[float], Callable[[], Any]]:
-    """Returns the median step in ms, every step's loss, and a function that takes one more."""
+    """Returns the mean step in ms, every step's loss, and a function that takes one more."""
     model = copy.deepcopy(initial)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     # Dropout must draw the same masks in both runs.
@@ -31,16 +31,23 @@ def train(initial: Any, batches: Any) -> tuple[float, list[float], Callable[[], 
         optimizer.zero_grad()
         return loss.detach()
 
-    losses, enqueued, finished = [], [], []
-    for tokens in batches:
-        torch.cuda.synchronize()
+    losses = [step(tokens) for tokens in batches[:WARM_UP]]
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    losses += [step(tokens) for tokens in batches[WARM_UP:]]
+    torch.cuda.synchronize()
+    step_ms = (time.perf_counter() - start) / TIMED * 1e3
+
+    # Waiting for every step leaves the GPU idle while the host enqueues the forward pass.
+    enqueued, finished = [], []
+    for _ in range(TIMED // 2):
         start = time.perf_counter()
-        losses.append(step(tokens))
+        step()
         enqueued.append(time.perf_counter() - start)
         torch.cuda.synchronize()
         finished.append(time.perf_counter() - start)
-    step_ms, host_ms = (statistics.median(times[WARM_UP:]) * 1e3 for times in (finished, enqueued))
-    print(f"step {step_ms:.2f} ms, enqueued in {host_ms:.2f} ms; the first took {finished[0]:.1f} s")
+    alone_ms, host_ms = (statistics.median(times) * 1e3 for times in (finished, enqueued))
+    print(f"step {step_ms:.2f} ms; {alone_ms:.2f} ms if each is awaited; host {host_ms:.2f} ms")
     return step_ms, [loss.item() for loss in losses], step
 
 
@@ -88,6 +95,9 @@ def main() -> None:
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
     _, control_losses, _ = train(model, batches)
     plain_ms, plain_losses, _ = train(model, batches)
+    print("With the vocabulary padded by hand")
+    with torch.device("cuda"):
+        train(GPT2LMHeadModel(GPT2Config(vocab_size=50304)).bfloat16().train(), batches)
     costs = {"torch.matmul": host_us(torch.matmul), "macrotile.matmul": host_us(macrotile.matmul)}
 
     print("With macrotile.torch.enable()")

@@ -39,6 +39,7 @@ MT_DEVICE void cluster_barrier() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+MT_DEVICE void prefetch_line(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 MT_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 
 MT_DEVICE void tma_prefetch(const TensorMap& map, u32 x, u32 y, u32 z) {

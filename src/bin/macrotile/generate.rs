@@ -50,7 +50,10 @@ pub fn run(args: Generate) -> Result<()> {
     for library in &libraries {
         let (target, count) = (library.target(), library.kernels().len());
         let megabytes = |bytes: usize| bytes as f64 / 1e6;
-        let mut sizes = format!("{:.1} MB of source", megabytes(bundle.write_sources(library)?));
+        let mut sizes = format!(
+            "{:.1} MB of source",
+            megabytes(bundle.write_sources(library, args.source_only)?)
+        );
         if !args.source_only {
             let bar = progress::bar("Compiling kernels", count as u64);
             let code = megabytes(bundle.write_code(library, &jit, &|| bar.inc(1))?);

@@ -7,7 +7,7 @@ use macrotile_generator::Jit;
 use macrotile_runtime::{Context, Error, Kernel, Operands, RawStream, Result, Solution, Workspace};
 
 use super::{
-    Recording, Testbed, median,
+    Partials, Recording, Testbed, median,
     vendor::{Vendor, WORKSPACE_BYTES},
 };
 
@@ -16,8 +16,6 @@ const TURN_US: f64 = 2000.0;
 /// Both sides run this many turns unmeasured, while the clock settles under load.
 const WARM_ROUNDS: usize = 4;
 const ROUNDS: usize = 16;
-/// cuBLASLt may round partial sums to the output type; its check only shows that it did the same job.
-const PEER_SLACK: f64 = 64.0;
 
 /// One problem's times.
 #[derive(Clone, Debug)]
@@ -92,7 +90,10 @@ impl<'a> Bench<'a> {
         self.testbed.prepare(workload, plan.workspace_bytes().max(WORKSPACE_BYTES))?;
         let launch = Testbed::launcher(&plan);
         // A first launch also pays for loading, so the second gives the rough time.
-        let rough_us = self.testbed.check(&launch, 1.0)?.and(self.testbed.check(&launch, 1.0)?);
+        let rough_us = self
+            .testbed
+            .check(&launch, Partials::Wide)?
+            .and(self.testbed.check(&launch, Partials::Wide)?);
         let rough_us = rough_us.ok_or_else(|| {
             Error::Device(format!("{} is wrong for {problem}", plan.solution().name))
         })?;
@@ -135,7 +136,7 @@ impl<'a> Bench<'a> {
             plan.launch(operands, workspace, stream)
         };
         self.testbed
-            .check(&launch, PEER_SLACK)?
+            .check(&launch, Partials::Narrow)?
             .ok_or(Error::Refused("cuBLASLt's result differs".into()))?;
         self.testbed.record(&launch, rough_us, TURN_US).map(Some)
     }

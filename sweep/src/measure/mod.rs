@@ -7,4 +7,4 @@ mod testbed;
 mod vendor;
 
 pub use bench::{Bench, Timed, geometric_mean};
-pub(crate) use testbed::{Recording, Testbed, median};
+pub(crate) use testbed::{Partials, Recording, Testbed, median};

@@ -27,6 +27,15 @@ argument_struct! {
     }
 }
 
+/// How a contender may keep its partial sums.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Partials {
+    /// In the compute type, as ours do.
+    Wide,
+    /// In the output type, as cuBLASLt's may.
+    Narrow,
+}
+
 /// Enqueues one GEMM on the operands, workspace and stream given.
 pub(crate) type Launch<'a> = dyn Fn(&Operands, Workspace, RawStream) -> Result<()> + 'a;
 
@@ -147,9 +156,9 @@ impl<'a> Testbed<'a> {
         |operands, workspace, stream| unsafe { plan.launch(operands, workspace, stream) }
     }
 
-    /// Runs `launch` into a poisoned D, and compares every element with the reference, within
-    /// `slack` times the bound. A right result comes with a rough time.
-    pub(crate) fn check(&mut self, launch: &Launch, slack: f64) -> Result<Option<f64>> {
+    /// Runs `launch` into a poisoned D, and compares every element with the reference.
+    /// A right result comes with a rough time.
+    pub(crate) fn check(&mut self, launch: &Launch, partials: Partials) -> Result<Option<f64>> {
         let (problem, operands) = (self.workload.problem, self.operands(0));
         let comparer = self.comparer(problem.output)?;
         self.reserve_events(2)?;
@@ -165,7 +174,7 @@ impl<'a> Testbed<'a> {
         self.stream.record(&self.events[0])?;
         launch(&operands, self.workspace(), self.stream.raw())?;
         self.stream.record(&self.events[1])?;
-        let (absolute, relative) = self.bound();
+        let (absolute, relative) = self.bound(partials);
         let args = CompareArgs {
             found: operands.d,
             expected: self.outputs.address(),
@@ -175,8 +184,8 @@ impl<'a> Testbed<'a> {
             batch: problem.batch,
             ld: problem.d.ld,
             stride: problem.d.stride,
-            absolute: slack * absolute,
-            relative: slack * relative,
+            absolute,
+            relative,
         };
         let blocks = (problem.n * problem.batch).div_ceil(2).clamp(1, 1 << 13) as u32;
         // SAFETY: both results and the flag are ours, and have the layout that `args` gives.
@@ -276,7 +285,7 @@ impl<'a> Testbed<'a> {
 
     /// How far two right results may differ: absolutely, from the sums' rounding, and relatively,
     /// from the output's. One dropped trip of a main loop is well outside.
-    fn bound(&self) -> (f64, f64) {
+    fn bound(&self, partials: Partials) -> (f64, f64) {
         let Workload { problem, alpha, beta, .. } = self.workload;
         let epsilon = |dtype: DType| match dtype.real() {
             DType::F64 => f64::EPSILON,
@@ -288,6 +297,8 @@ impl<'a> Testbed<'a> {
         // Matrix units truncate their sums, so the error grows with k and not with its root.
         let (k, input) = (problem.k as f64, problem.input);
         let coarse = if input == DType::Tf32 || input.is_fp8() { 2f64.powi(-7) } else { 0.0 };
+        let coarse = coarse
+            + if partials == Partials::Narrow { 16.0 * epsilon(problem.output) } else { 0.0 };
         let typical = alpha.norm() * k.sqrt() * deviation(input).powi(2) + beta.norm();
         let integer_step = if epsilon(problem.output) == 0.0
             && (alpha.re.fract() != 0.0 || beta.re.fract() != 0.0)
@@ -303,7 +314,7 @@ impl<'a> Testbed<'a> {
     }
 
     fn spot_check(&self, operands: &Operands) -> Result<()> {
-        let (problem, (absolute, relative)) = (self.workload.problem, self.bound());
+        let (problem, (absolute, relative)) = (self.workload.problem, self.bound(Partials::Wide));
         let element = |data: &Option<RandomData>, matrix, op, entry: u64, row: u64, column: u64| {
             let (layout, (row, column)) =
                 (problem.layout(matrix), if op == Op::N { (row, column) } else { (column, row) });

@@ -17,7 +17,7 @@ use macrotile_runtime::{
 use serde::{Deserialize, Serialize};
 
 use super::{Record, Results, Timings, race::race};
-use crate::measure::{Recording, Testbed};
+use crate::measure::{Partials, Recording, Testbed};
 
 /// Each candidate runs for at least this long at a turn.
 const TURN_US: f64 = 250.0;
@@ -272,7 +272,7 @@ impl Worker<'_> {
             let launch = Testbed::launcher(&plan);
             let rough_us = self
                 .testbed
-                .check(&launch, 1.0)?
+                .check(&launch, Partials::Wide)?
                 .ok_or_else(|| Error::Refused(format!("it is wrong for {problem}")))?;
             self.testbed.record(&launch, rough_us, TURN_US)
         });
