@@ -35,7 +35,7 @@ solutions:
   - {type: tf32, macro_tile: [[128, 64, 16], [64, 64, 16]], guarded: true, stream_k: [false, true]}
 
   - {type: i8, macro_tile: [256, 128, 128], cluster: [1, 2], stream_k: [false, true]}
-  - {type: [f8e4m3, f8e5m2], macro_tile: [[128, 256, 128], [128, 192, 128]], cluster: [2, 1], stream_k: [false, true]}
+  - {type: [f8e4m3, f8e5m2], macro_tile: [128, 256, 128], cluster: [2, 1], stream_k: [false, true]}
   - {type: &byte [i8, f8e4m3, f8e5m2], macro_tile: [192, 128, 128], cluster: [1, 2], stream_k: [false, true]}
   - {type: *byte, macro_tile: [[128, 128, 128], [64, 128, 128], [64, 64, 256], [64, 16, 256]], stream_k: [false, true]}
   - {type: *byte, macro_tile: [48, 64, 256], prefetch: [0, 4]}

@@ -87,7 +87,7 @@ mod tests {
             let strangers = [Arch::Gfx(0x908), Arch::Gfx(0x1030), Arch::Sm(75), Arch::Sm(86)];
             for arch in own.map_or(strangers.to_vec(), |arch| vec![arch]) {
                 let read = source("solutions", file).solutions(arch).unwrap();
-                assert!(own.is_some() || read.rejected.is_empty(), "{arch}: {:?}", read.rejected);
+                assert!(read.rejected.is_empty(), "{arch}: {:?}", read.rejected);
                 for family in Family::all().filter(|_| own.is_none()) {
                     assert!(read.recipes.iter().any(|recipe| recipe.families.contains(&family)));
                 }

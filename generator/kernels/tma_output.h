@@ -8,12 +8,13 @@ using WarpSums = Array<SlabSums, Config::slabs>;
 using Tall = Either<Config::swapped, Config::A, Config::B>;
 using Wide = Either<Config::swapped, Config::B, Config::A>;
 
-// A plain result has one factor, at most a bias by rows, and no C, and takes a shorter way out.
+// A plain result has one factor, at most a bias by rows and an aligned C, and takes a shorter way out.
 // A template, so that the ways that a type does not take are never compiled.
 template <class Output, class Sum> class WarpOutput {
     using SlabSums = Array<Sum, Config::width / 2>;
     using WarpSums = Array<SlabSums, Config::slabs>;
     static constexpr bool has_plain = Config::swapped ? sizeof(Output) == 2 : Config::store_rows > 0;
+    static constexpr bool takes_c = has_plain && !Config::swapped && same<Sum, f32>;
     static constexpr u32 store_rows = Config::store_rows ? Config::store_rows : 8;
     static constexpr u32 line_bytes = store_rows * sizeof(Output), buffer_bytes = Config::warp_output_bytes / 2;
     static constexpr u32 bias_registers = Config::swapped ? Config::slabs : (Config::width + 63) / 64;
@@ -88,6 +89,28 @@ template <class Output, class Sum> class WarpOutput {
     // Where a byte of one of eight staged columns of 512 bytes lies, clear of bank conflicts.
     MT_DEVICE u8* staged(u32 line, u32 byte) const { return room + line * 512 + (byte ^ line * 8 * sizeof(Output)); }
 
+    // C comes in by whole columns, and shared memory turns it into the sums' layout.
+    MT_DEVICE void add_c(WarpSums& sums) const {
+        constexpr u32 length = 512 / sizeof(Output);
+        const f32 beta = f32(args.gemm.beta_re);
+        tma_await_stores<0>();
+        MT_UNROLL for (u32 half = 0; half < 2 * Config::slabs; ++half)
+            MT_UNROLL for (u32 first = 0; first < Config::width; first += length) {
+                const u32 along = first + lane * 16 / sizeof(Output), column = first_line + half / 2 * 64 + half % 2 * 8;
+                u64 address = to.c + (column * args.gemm.ldc + first_along + along) * sizeof(Output);
+                wave_barrier();
+                MT_ROLLED for (u32 line = 0; line < 8; ++line, address += args.gemm.ldc * sizeof(Output))
+                    if (along < Config::width && first_along + along < args.gemm.m && column + line < args.gemm.n)
+                        start_chunk_copy(shared_address(staged(line, 16 * lane)), address);
+                await_chunk_copies();
+                wave_barrier();
+                MT_UNROLL for (u32 row = 0; row < least(length, Config::width - first); row += 8) {
+                    const auto pair = load_lds<Array<Output, 2>>(staged(lane / 4, (row + lane % 4 * 2) * sizeof(Output)));
+                    MT_UNROLL for (u32 i = 0; i < 2; ++i) sums[half / 2][(first + row) / 2 + half % 2 * 2 + i] += beta * convert<f32>(pair[i]);
+                }
+            }
+    }
+
     // Writes a staged column as aligned chunks, and its two ends by the element.
     MT_DEVICE void copy_column(u32 line, u64 start, u32 bytes) const {
         const u32 head = -u32(start) % 16, tail = bytes < head ? bytes : bytes - (bytes - head) % 16;
@@ -156,7 +179,7 @@ template <class Output, class Sum> class WarpOutput {
             }
     }
 
-    // The pieces read C one after another, and would each wait on memory.
+    // C is read piece by piece, and each piece would wait on memory.
     MT_DEVICE void prefetch_c() const {
         constexpr u32 run = Config::swapped ? 16 : 128 / sizeof(Output), runs = Config::swapped ? Config::width : 16 * ((Config::width + run - 1) / run);
         MT_ROLLED for (u32 index = lane; index < Config::slabs * runs; index += 32) {
@@ -209,7 +232,8 @@ template <class Output, class Sum> class WarpOutput {
         first_line = Config::swapped ? place.row + row : place.column + column;
         first_along = Config::swapped ? place.column + column : place.row + row;
         if constexpr (has_plain) {
-            plain = !gemm.activation && !(gemm.flags & (READ_C | BIAS_PER_COLUMN | SCALE_A_VECTOR | SCALE_B_VECTOR))
+            const bool c_in_chunks = takes_c && (to.c | (gemm.ldc | gemm.m) * sizeof(Output)) % 16 == 0;
+            plain = !gemm.activation && (c_in_chunks || !(gemm.flags & READ_C)) && !(gemm.flags & (BIAS_PER_COLUMN | SCALE_A_VECTOR | SCALE_B_VECTOR))
                  && (same<Sum, f32> || !gemm.bias) && (!same<Output, i32> || (gemm.alpha_re == 1 && !gemm.scale_a && !gemm.scale_b))
                  && (!Config::swapped || (to.d / 2 | gemm.ldd | gemm.m) % 8 == 0);
             MT_UNROLL for (u32 i = 0; i < 2 * bias_registers; ++i) {
@@ -224,6 +248,8 @@ template <class Output, class Sum> class WarpOutput {
         if (to.partial) return send_partial(sums);
         if constexpr (same<Sum, f32> && has_plain)
             if (plain && (args.gemm.bias || alpha != 1)) scale_and_add_bias(sums);
+        if constexpr (takes_c)
+            if (plain && args.gemm.flags & READ_C) add_c(sums);
         if constexpr (has_plain && Config::swapped) {
             if (plain) return send_plain_swapped(sums);
         } else if constexpr (has_plain) {

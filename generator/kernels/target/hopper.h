@@ -39,6 +39,9 @@ MT_DEVICE void cluster_barrier() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+MT_DEVICE void start_chunk_copy(u32 to, u64 from) { asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory"); }
+MT_DEVICE void await_chunk_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 MT_DEVICE void prefetch_line(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 MT_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 
