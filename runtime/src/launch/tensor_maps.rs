@@ -45,7 +45,7 @@ pub(super) fn describe(
         let whole = map(lines)?;
         Ok::<_, Error>((
             whole,
-            if operand.k_major && rows % lines != 0 { map(rows % lines)? } else { whole },
+            if operand.k_major && !rows.is_multiple_of(lines) { map(rows % lines)? } else { whole },
         ))
     };
     let mut args = TmaArgs { gemm, prefetch: tma.prefetch, ..TmaArgs::default() };
