@@ -122,6 +122,11 @@ impl Input {
             Self { matrix, region, alignment, describable, repacks }
         })
     }
+
+    /// The fewest bytes that any TMA kernel has copied before it reads this.
+    pub(super) fn least_tma_copy(&self) -> u64 {
+        if self.describable { 0 } else { self.repacks[0].bytes().min(self.repacks[1].bytes()) }
+    }
 }
 
 impl Solution {

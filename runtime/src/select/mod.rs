@@ -1,6 +1,7 @@
 //! The selector: predicates first, then the tuned entry, then the cost model, then an edge kernel.
 
 mod fit;
+mod floor;
 mod logic;
 mod model;
 mod modelled;
@@ -16,6 +17,7 @@ use std::{
 
 use fit::Input;
 pub use fit::{Fit, Mismatch, Repack};
+use floor::{Demand, Floors};
 use foldhash::HashMap;
 pub use logic::{Catalog, Logic, LogicEntry, LogicSolution, Recipe};
 pub use model::{Costs, Work};
@@ -78,6 +80,9 @@ pub struct Choice<'a> {
 #[derive(Debug, Default)]
 struct Table {
     candidates: Vec<Candidate>,
+    /// How many come before the edge kernels.
+    tiles: usize,
+    floors: Vec<Floors>,
     /// For each tuned size, the candidates that tables name, most preferred first.
     entries: HashMap<[u32; 4], Vec<usize>>,
 }
@@ -149,28 +154,43 @@ impl Selector {
         if let Some(choice) = named.find_map(|&index| assess(&table.candidates[index])) {
             return Ok((choice, Reason::Entry));
         }
-        let tiles =
-            table.candidates.partition_point(|candidate| !candidate.solution.is_edge_kernel());
-        let (tiles, edges) = table.candidates.split_at(tiles);
-        let (inputs, mut best, mut least_us) = (Input::both(problem), None, f32::INFINITY);
-        for candidate in tiles.iter().filter(|tile| !tile.set_aside.load(Ordering::Relaxed)) {
-            let (solution, costs) = (&*candidate.solution, &candidate.costs);
-            if costs.floor_us(solution, problem, &self.limits) > least_us {
-                continue;
-            }
-            let Ok(fit) = solution.fit_inputs(problem, &inputs, &self.limits, workspace_limit)
-            else {
-                continue;
-            };
-            let us = costs.predict_us(&Work::new(solution, problem, &fit, &self.limits));
-            if us < least_us || best.is_none() {
-                (best, least_us) = (Some(candidate), us);
-            }
-        }
-        best.and_then(assess)
+        let edges = &table.candidates[table.tiles..];
+        self.ranked_first(table, problem, workspace_limit)
+            .and_then(assess)
             .map(|choice| (choice, Reason::Model))
             .or_else(|| Some((edges.iter().find_map(assess)?, Reason::Fallback)))
             .ok_or_else(none)
+    }
+
+    /// The candidate with the least predicted time; the earliest of several.
+    fn ranked_first<'a>(
+        &self,
+        table: &'a Table,
+        problem: &Problem,
+        workspace_limit: u64,
+    ) -> Option<&'a Candidate> {
+        let (inputs, candidates) = (Input::both(problem), &table.candidates[..table.tiles]);
+        let (demand, mut best) = (Demand::new(problem, &inputs), (f32::INFINITY, usize::MAX));
+        for (part, some) in candidates.chunks(Floors::COUNT).enumerate() {
+            let (first, floors) =
+                (part * Floors::COUNT, table.floors[part].us(some.len(), &demand));
+            // Positive floats are in the order of their bits.
+            let lowest = (0..some.len()).min_by_key(|&index| floors[index].to_bits()).unwrap_or(0);
+            // The most promising goes first, since a good time rules the others out sooner.
+            for index in (lowest..some.len()).chain(0..lowest) {
+                let Candidate { solution, costs, set_aside, .. } = &some[index];
+                if floors[index] > best.0 || set_aside.load(Ordering::Relaxed) {
+                    continue;
+                }
+                let fit = solution.fit_inputs(problem, &inputs, &self.limits, workspace_limit);
+                let Ok(fit) = fit else { continue };
+                let us = costs.predict_us(&Work::new(solution, problem, &fit, &self.limits));
+                if (us, first + index) < best || best.1 == usize::MAX {
+                    best = (us, first + index);
+                }
+            }
+        }
+        candidates.get(best.1)
     }
 
     fn table(&self, family: Family) -> Option<&Table> {
@@ -229,6 +249,9 @@ impl Selector {
             untimed
                 .for_each(|candidate| candidate.costs.0 = candidate.costs.0.map(|cost| 1.5 * cost));
         }
+        let floors = |some| Floors::new(some, &self.limits);
+        table.floors = table.candidates.chunks(Floors::COUNT).map(floors).collect();
+        table.tiles = table.candidates.len();
         for solution in Solution::edge_kernels(self.arch, family) {
             add(&mut table, solution);
         }
@@ -266,14 +289,17 @@ mod tests {
     fn skipping_candidates_by_their_floor_never_changes_the_pick() {
         let family = Family::new(DType::F16, Trans::default());
         let tiles = [[256, 128, 64], [128, 128, 64], [64, 64, 64], [64, 16, 128], [32, 32, 32]];
-        let recipe = |tile, stream| Recipe {
+        let recipe = |tile, variant: u32| Recipe {
             families: vec![family],
-            parameters: Parameters { stream_k: Some(stream), ..Parameters::tile(tile) },
+            parameters: Parameters {
+                stream_k: Some(variant == 0),
+                split_k: Some(variant.max(1)),
+                ..Parameters::tile(tile)
+            },
         };
-        let recipes = tiles
-            .into_iter()
-            .flat_map(|tile| [false, true].map(|stream| recipe(tile, stream)))
-            .collect();
+        let variants = |tile| (0..14).map(move |variant| recipe(tile, variant));
+        let recipes: Vec<_> = tiles.into_iter().flat_map(variants).collect();
+        assert!(recipes.len() > Floors::COUNT);
         let (catalog, sizes) =
             (Catalog { recipes, logic: Vec::new() }, [0, 1, 24, 200, 1024, 3001, 16384]);
         for arch in [Arch::GFX942, Arch::SM_90] {
@@ -283,7 +309,8 @@ mod tests {
                     family.input,
                     family.trans,
                     [1, 7, 49].map(|step| sizes[index / step % 7]),
-                );
+                )
+                .with_batch(1 + index as u64 % 3);
                 let tiles = selector
                     .candidates(family)
                     .iter()

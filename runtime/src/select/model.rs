@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::Fit;
-use crate::{Design, Limits, Matrix, Problem, Solution, Split};
+use crate::{Design, Limits, Matrix, Problem, Solution};
 
 /// The model's terms: amounts in a [`Work`], and microseconds for each in a [`Costs`].
 /// Iterations and tiles are the busiest compute unit's unless named otherwise.
@@ -58,8 +58,10 @@ pub struct Costs(pub [f32; Work::TERMS]);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Work([f32; Self::TERMS]);
 
-/// About what the caches of today's devices hold of two inputs.
-const CACHE_MEGABYTES: f32 = 40.0;
+/// How far one entry's inputs outgrow the caches of today's devices.
+pub(super) fn uncached_share(megabytes: f32) -> f32 {
+    (megabytes / 40.0).min(1.0)
+}
 
 impl Work {
     /// The number of terms.
@@ -90,7 +92,7 @@ impl Work {
         let row_megabytes = k * problem.input.bytes() as f32 * 1e-6;
         let cache_megabytes =
             (m * schedule.tiles_n as f32 + n * schedule.tiles_m as f32) * batch * row_megabytes;
-        let uncached = cache_megabytes * ((m + n) * row_megabytes / CACHE_MEGABYTES).min(1.0);
+        let uncached = cache_megabytes * uncached_share((m + n) * row_megabytes);
         let straddles = !schedule.tile_pitch.is_multiple_of(schedule.share_iterations);
 
         let [mut misaligned, mut transposed, mut loaded, mut repacked, mut turned] = [0.0; 5];
@@ -117,7 +119,7 @@ impl Work {
             (solution.footprint.cluster_blocks as f32, limits.compute_units as f32);
         let d_bytes = problem.d.ld.wrapping_mul(problem.output.bytes() as u64)
             | u64::from(problem.d.alignment);
-        Self(bytemuck::cast(Terms {
+        Self::from(Terms {
             worker_iterations,
             worker_tiles,
             iterations,
@@ -145,7 +147,7 @@ impl Work {
             reduction: f32::from(schedule.shares > 0),
             partial_megabytes: fit.partial_bytes as i64 as f32 * 1e-6,
             slices: schedule.shares as f32 / schedule.shared_tiles.max(1) as f32,
-        }))
+        })
     }
 
     /// What the compute units read from the cache.
@@ -154,25 +156,13 @@ impl Work {
     }
 }
 
-impl Costs {
-    /// A bound below the predicted time that needs no schedule: the launch, and the arithmetic
-    /// spread evenly over the device.
-    pub(super) fn floor_us(&self, solution: &Solution, problem: &Problem, limits: &Limits) -> f32 {
-        let costs: &Terms = bytemuck::cast_ref(&self.0);
-        let side =
-            |size: u64, tile: u32| (size as u32 as f32 / tile as f32).max(f32::from(size > 0));
-        let [tile_m, tile_n, depth] = solution.tile;
-        let trips = side(problem.k, depth);
-        let mean =
-            side(problem.m, tile_m) * side(problem.n, tile_n) * problem.batch as u32 as f32 * trips
-                / limits.compute_units as f32;
-        let busiest =
-            if solution.split == Split::None && mean > 0.0 { mean.max(trips) } else { mean };
-        let latency = costs.worker_iterations * busiest / solution.resident_blocks as f32;
-        let arithmetic = costs.iterations * busiest + costs.mean_iterations * mean;
-        costs.launch + (latency * latency + arithmetic * arithmetic).sqrt()
+impl From<Terms> for Work {
+    fn from(terms: Terms) -> Self {
+        Self(bytemuck::cast(terms))
     }
+}
 
+impl Costs {
     /// The predicted time.
     #[inline(always)]
     pub fn predict_us(&self, work: &Work) -> f32 {
