@@ -1,62 +1,89 @@
-//! Fits one kernel's costs to its timings.
+//! Fits each kernel's costs to its timings.
 
 use macrotile_runtime::{Costs, Work};
+use rayon::prelude::*;
 
 const TERMS: usize = Work::TERMS;
 /// Fewer timings than this cannot pin the terms down.
 pub(super) const MIN_SAMPLES: usize = TERMS;
-const STEPS: usize = 30;
+/// The steps of the first fit, and of each that follows a new estimate of the problems' errors.
+const STEPS: [usize; 4] = [20, 6, 6, 6];
 /// How hard a cost that the timings say nothing about is held to its modelled value.
-const PRIOR_WEIGHT: f32 = 0.05;
+const PRIOR_WEIGHT: f32 = 0.03;
 const DAMPING: f32 = 0.3;
 /// Errors beyond this share of the time count only linearly, so that noise cannot steer the fit.
-const OUTLIER: f32 = 0.03;
+const OUTLIER: f32 = 0.1;
 
 /// One timing.
 pub(super) struct Sample {
+    /// The problem's number.
+    pub problem: usize,
     pub work: Work,
     pub us: f32,
     /// The fastest candidate's time on the same problem.
     pub best_us: f32,
 }
 
-/// Minimises the relative error by Gauss-Newton steps on the costs' logarithms, which keeps them positive.
-pub(super) fn fit(prior: Costs, samples: &[Sample]) -> Costs {
-    let mut costs = prior;
-    for _ in 0..STEPS {
-        // The normal equations, with the right-hand side as a last column.
-        let mut system = [[0.0; TERMS + 1]; TERMS];
-        for (i, row) in system.iter_mut().enumerate() {
-            row[i] = PRIOR_WEIGHT + DAMPING;
-            row[TERMS] = PRIOR_WEIGHT * (costs.0[i] / prior.0[i]).ln();
-        }
-        for sample in samples {
-            let predicted = costs.predict_us(&sample.work);
-            let error = (predicted / sample.us).ln();
-            // An error matters where the kernel wins, or is wrongly thought to.
-            let weight =
-                (sample.best_us / sample.us.min(predicted)).min(1.0).powi(4) / error.hypot(OUTLIER);
-            // Optimism gets a slow kernel picked; pessimism only passes over a slightly faster one.
-            let weight = if error < 0.0 { 2.0 * weight } else { weight };
-            let mut slopes = [error; TERMS + 1];
-            for (i, slope) in slopes[..TERMS].iter_mut().enumerate() {
-                let mut nudged = costs;
-                nudged.0[i] *= 1.02;
-                *slope = (nudged.predict_us(&sample.work) / predicted - 1.0) / 0.02;
-            }
-            for (row, &slope) in system.iter_mut().zip(&slopes) {
-                row.iter_mut()
-                    .zip(&slopes)
-                    .for_each(|(cell, other)| *cell += weight * slope * other);
-            }
-        }
-        costs
-            .0
-            .iter_mut()
-            .zip(solve(system))
-            .for_each(|(cost, step)| *cost *= (-step.clamp(-0.7, 0.7)).exp());
+impl Sample {
+    /// An error matters where the kernel wins, or is wrongly thought to.
+    fn weight(&self, error: f32) -> f32 {
+        (self.best_us / self.us / error.min(0.0).exp()).min(1.0).powi(3)
     }
-    Costs(costs.0.map(|cost| format!("{cost:.2e}").parse().unwrap_or(cost)))
+}
+
+/// Fits each kernel's costs, from a prior, to its samples.
+///
+/// An error that all of a problem's candidates share, as a faster card's memory gives, changes no
+/// pick. So it is estimated in turn with the costs, which are left to explain the differences.
+pub(super) fn fit(kernels: &[(Costs, Vec<Sample>)], problems: usize) -> Vec<Costs> {
+    let mut fitted: Vec<_> = kernels.iter().map(|kernel| kernel.0).collect();
+    let mut shared_errors = vec![0.0; problems];
+    for steps in STEPS {
+        fitted.par_iter_mut().zip(kernels).for_each(|(costs, (prior, samples))| {
+            (0..steps).for_each(|_| improve(costs, prior, samples, &shared_errors));
+        });
+        // Starting from a weight of 1 keeps a lone candidate from explaining its own error away.
+        let mut sums = vec![(0.0, 1.0); problems];
+        for (costs, (_, samples)) in fitted.iter().zip(kernels) {
+            for sample in samples {
+                let (sum, weight) = (&mut sums[sample.problem], sample.weight(0.0));
+                sum.0 += weight * (costs.predict_us(&sample.work) / sample.us).ln();
+                sum.1 += weight;
+            }
+        }
+        shared_errors = sums.into_iter().map(|(errors, weights)| errors / weights).collect();
+    }
+    let rounded = |cost: f32| format!("{cost:.2e}").parse().unwrap_or(cost);
+    fitted.into_iter().map(|costs| Costs(costs.0.map(rounded))).collect()
+}
+
+/// One Gauss-Newton step against the relative error, on the costs' logarithms, which keeps them positive.
+fn improve(costs: &mut Costs, prior: &Costs, samples: &[Sample], shared_errors: &[f32]) {
+    // The normal equations, with the right-hand side as a last column.
+    let mut system = [[0.0; TERMS + 1]; TERMS];
+    for (i, row) in system.iter_mut().enumerate() {
+        row[i] = PRIOR_WEIGHT + DAMPING;
+        row[TERMS] = PRIOR_WEIGHT * (costs.0[i] / prior.0[i]).ln();
+    }
+    for sample in samples {
+        let predicted = costs.predict_us(&sample.work);
+        let error = (predicted / sample.us).ln() - shared_errors[sample.problem];
+        // Optimism gets a slow kernel picked; pessimism only passes over a slightly faster one.
+        let lean = if error < 0.0 { 2.0 } else { 1.0 };
+        let weight = lean * sample.weight(error) / error.hypot(OUTLIER);
+        let mut slopes = [error; TERMS + 1];
+        for (i, slope) in slopes[..TERMS].iter_mut().enumerate() {
+            let mut nudged = *costs;
+            nudged.0[i] *= 1.02;
+            *slope = (nudged.predict_us(&sample.work) / predicted - 1.0) / 0.02;
+        }
+        for (row, &slope) in system.iter_mut().zip(&slopes) {
+            row.iter_mut().zip(&slopes).for_each(|(cell, other)| *cell += weight * slope * other);
+        }
+    }
+    for (cost, step) in costs.0.iter_mut().zip(solve(system)) {
+        *cost *= (-step.clamp(-0.7, 0.7)).exp();
+    }
 }
 
 /// Gauss-Jordan elimination. The matrix is positive definite, so it needs no pivoting.
@@ -76,35 +103,47 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_fit_predicts_problems_that_it_has_not_seen() {
+    /// A kernel's modelled costs, and timings of 150 problems by other costs, each `scaled`.
+    fn timings(tile: [u32; 3], scaled: impl Fn(usize) -> f32) -> (Costs, Vec<Sample>) {
         let (arch, trans) = (Arch::SM_90, Trans::LAYOUTS[2]);
         let solution =
-            Solution::new(arch, Family::new(DType::Bf16, trans), &Parameters::tile([128, 128, 64]))
-                .unwrap();
+            Solution::new(arch, Family::new(DType::Bf16, trans), &Parameters::tile(tile)).unwrap();
         let (prior, mut random) = (Costs::modelled(&solution), fastrand::Rng::with_seed(3));
         let truth = Costs(prior.0.map(|cost| cost * (0.4 + 2.0 * random.f32())));
-        let sample = |_| {
-            let problem = Problem::new(
-                DType::Bf16,
-                trans,
-                [(); 3].map(|()| (5.0 + 8.0 * random.f64()).exp2() as u64),
-            );
-            let work = Work::new(
-                &solution,
-                &problem,
-                &solution.fit(&problem, &arch.limits(), u64::MAX).unwrap(),
-                &arch.limits(),
-            );
-            Sample { work, us: truth.predict_us(&work), best_us: truth.predict_us(&work) }
+        let sample = |index| {
+            let sizes = [(); 3].map(|()| (5.0 + 8.0 * random.f64()).exp2() as u64);
+            let problem = Problem::new(DType::Bf16, trans, sizes);
+            let fit = solution.fit(&problem, &arch.limits(), u64::MAX).unwrap();
+            let work = Work::new(&solution, &problem, &fit, &arch.limits());
+            let us = truth.predict_us(&work) * scaled(index);
+            Sample { problem: index, work, us, best_us: us }
         };
-        let samples: Vec<_> = (0..150).map(sample).collect();
-        let worst = |costs: Costs| {
-            samples[120..]
-                .iter()
-                .map(|sample| (costs.predict_us(&sample.work) / sample.us).ln().abs())
-                .fold(0.0, f32::max)
-        };
-        assert!(worst(prior) > 0.2 && worst(fit(prior, &samples[..120])) < 0.04);
+        (prior, (0..150).map(sample).collect())
+    }
+
+    fn errors(costs: Costs, samples: &[Sample]) -> impl Iterator<Item = f32> {
+        samples.iter().map(move |sample| (costs.predict_us(&sample.work) / sample.us).ln())
+    }
+
+    #[test]
+    fn a_fit_predicts_problems_that_it_has_not_seen() {
+        let (prior, mut seen) = timings([128, 128, 64], |_| 1.0);
+        let unseen = seen.split_off(120);
+        let worst = |costs| errors(costs, &unseen).map(f32::abs).fold(0.0, f32::max);
+        assert!(worst(prior) > 0.2 && worst(fit(&[(prior, seen)], 120)[0]) < 0.04);
+    }
+
+    #[test]
+    fn an_error_that_candidates_share_leaves_their_ratios_right() {
+        // Half of the problems ran on a slower card, where the first kernel was not timed.
+        let slowed = |problem| if problem % 2 == 0 { 1.0 } else { 1.4 };
+        let mut kernels = [[128, 128, 64], [128, 64, 64], [64, 64, 64], [192, 128, 64]]
+            .map(|tile| timings(tile, slowed));
+        let all = timings([128, 128, 64], slowed).1;
+        kernels[0].1.retain(|sample| sample.problem % 2 == 0);
+        let fitted = fit(&kernels, 150);
+        let gaps = errors(fitted[0], &all).zip(errors(fitted[3], &kernels[3].1));
+        let mean_gap = gaps.map(|(x, y)| (x - y).abs()).sum::<f32>() / 150.0;
+        assert!(mean_gap < 0.12, "{mean_gap}");
     }
 }

@@ -42,7 +42,11 @@ fn without_drift(turns: &[usize], times: &[f64], candidates: usize) -> Vec<f64> 
         let own = |candidate| (0..turns.len()).filter(move |&turn| turns[turn] == candidate);
         (0..candidates)
             .map(|candidate| {
-                median(&own(candidate).map(|turn| times[turn] / drift[turn]).collect::<Vec<_>>())
+                match own(candidate).map(|turn| times[turn] / drift[turn]).collect::<Vec<_>>()[..] {
+                    // A stall only adds time, and the median of two would keep half of it.
+                    [first, second] => first.min(second),
+                    ref several => median(several),
+                }
             })
             .collect()
     };
@@ -63,6 +67,14 @@ fn without_drift(turns: &[usize], times: &[f64], candidates: usize) -> Vec<f64> 
 #[cfg(test)]
 mod tests {
     use super::without_drift;
+
+    #[test]
+    fn one_stall_in_two_rounds_does_not_slow_a_candidate() {
+        let turns: Vec<_> = (0..16).map(|turn| turn % 8).collect();
+        let mut times = [100.0; 16];
+        times[11] = 300.0;
+        assert_eq!(without_drift(&turns, &times, 8), [100.0; 8]);
+    }
 
     #[test]
     fn a_drifting_clock_does_not_change_the_ranking() {

@@ -9,7 +9,6 @@ use macrotile_formats::Workload;
 use macrotile_runtime::{
     Arch, Catalog, Costs, Logic, LogicEntry, LogicSolution, Selector, Solution, Work,
 };
-use rayon::prelude::*;
 
 use super::{
     Results, Timings,
@@ -126,28 +125,26 @@ pub fn logic(results: &Results, arch: Arch, catalog: &Catalog, spare: Option<f32
 /// Families of alike types share a fit wherever their parameters are the same, as the selector expects.
 fn calibrated(results: &Results) -> BTreeMap<String, LogicSolution> {
     let mut pools: HashMap<_, (&Arc<Solution>, Vec<Sample>)> = HashMap::new();
-    for timings in &results.timings {
+    for (problem, timings) in results.timings.iter().enumerate() {
         let best_us = fastest(results, timings).map_or(0.0, |best| best.charged_us);
-        for Charged { solution, work, charged_us, .. } in charged(results, timings) {
+        for Charged { solution, work, charged_us: us, .. } in charged(results, timings) {
             let key = (solution.family.cost_class(), solution.parameters.unsplit());
-            pools.entry(key).or_insert((solution, Vec::new())).1.push(Sample {
-                work,
-                us: charged_us,
-                best_us,
-            });
+            let (_, samples) = pools.entry(key).or_insert((solution, Vec::new()));
+            samples.push(Sample { problem, work, us, best_us });
         }
     }
-    let pools = pools
-        .into_par_iter()
-        .map(|(_, pool)| pool)
-        .filter(|(_, samples)| samples.len() >= MIN_SAMPLES);
-    let fitted = |(solution, samples): (&Arc<Solution>, Vec<Sample>)| {
-        (
-            solution.name.clone(),
-            LogicSolution::new(solution, Some(fit(Costs::modelled(solution), &samples))),
-        )
+    let mut pools: Vec<_> =
+        pools.into_values().filter(|pool| pool.1.len() >= MIN_SAMPLES).collect();
+    // The fits depend on each other, so a fixed order keeps their rounding the same.
+    pools.sort_by_key(|(solution, _)| &solution.name);
+    let (solutions, kernels): (Vec<_>, Vec<_>) = pools
+        .into_iter()
+        .map(|(solution, samples)| (solution, (Costs::modelled(solution), samples)))
+        .unzip();
+    let stored = |(solution, costs): (&Arc<Solution>, _)| {
+        (solution.name.clone(), LogicSolution::new(solution, Some(costs)))
     };
-    pools.map(fitted).collect()
+    solutions.into_iter().zip(fit(&kernels, results.timings.len())).map(stored).collect()
 }
 
 /// How near a selector's picks come to the fastest candidate timed.
