@@ -1,10 +1,11 @@
 """GPT-2's training step with and without `macrotile.torch.enable()`, and a call's host cost."""
 
+import contextlib
 import copy
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import macrotile
@@ -12,13 +13,13 @@ import macrotile.torch
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-WARM_UP, TIMED = 3, 20
+STEPS, ROUNDS, STEPS_IN_ROUND = 20, 9, 8
 # bf16 keeps 8 bits, and the two runs round their sums differently.
 LOSS_TOLERANCE = 2**-7
 
 
-def train(initial: Any, batches: Any) -> tuple[float, list[float], Callable[[], Any]]:
-    """Returns the mean step in ms, every step's loss, and a function that takes one more."""
+def train(initial: Any, batches: Any) -> tuple[list[float], Callable[[], Any]]:
+    """Returns every step's loss, and a function that takes one more."""
     model = copy.deepcopy(initial)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     # Dropout must draw the same masks in both runs.
@@ -31,24 +32,29 @@ def train(initial: Any, batches: Any) -> tuple[float, list[float], Callable[[], 
         optimizer.zero_grad()
         return loss.detach()
 
-    losses = [step(tokens) for tokens in batches[:WARM_UP]]
+    return [step(tokens).item() for tokens in batches], step
+
+
+def step_ms(step: Callable[[], Any]) -> tuple[float, float]:
+    """A step's time when they run back to back, and the host's time to enqueue one alone."""
     torch.cuda.synchronize()
     start = time.perf_counter()
-    losses += [step(tokens) for tokens in batches[WARM_UP:]]
-    torch.cuda.synchronize()
-    step_ms = (time.perf_counter() - start) / TIMED * 1e3
-
-    # Waiting for every step leaves the GPU idle while the host enqueues the forward pass.
-    enqueued, finished = [], []
-    for _ in range(TIMED // 2):
-        start = time.perf_counter()
+    step()
+    host = time.perf_counter() - start
+    begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    begin.record()
+    for _ in range(STEPS_IN_ROUND):
         step()
-        enqueued.append(time.perf_counter() - start)
-        torch.cuda.synchronize()
-        finished.append(time.perf_counter() - start)
-    alone_ms, host_ms = (statistics.median(times) * 1e3 for times in (finished, enqueued))
-    print(f"step {step_ms:.2f} ms; {alone_ms:.2f} ms if each is awaited; host {host_ms:.2f} ms")
-    return step_ms, [loss.item() for loss in losses], step
+    end.record()
+    end.synchronize()
+    return begin.elapsed_time(end) / STEPS_IN_ROUND, host * 1e3
+
+
+@contextlib.contextmanager
+def routed() -> Iterator[None]:
+    macrotile.torch.enable()
+    yield
+    macrotile.torch.disable()
 
 
 def largest_gap(ours: list[float], theirs: list[float]) -> float:
@@ -90,22 +96,37 @@ def main() -> None:
         model = GPT2LMHeadModel(GPT2Config()).bfloat16().train()
         # Tokens as uneven as a language's give the model something to learn from fresh batches.
         frequencies = 1 / torch.arange(1, model.config.vocab_size + 1)
-        count = (WARM_UP + TIMED) * 8 * 1024
+        count = STEPS * 8 * 1024
         batches = torch.multinomial(frequencies, count, replacement=True).view(-1, 8, 1024)
+        padded = GPT2LMHeadModel(GPT2Config(vocab_size=50304)).bfloat16().train()
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
-    _, control_losses, _ = train(model, batches)
-    plain_ms, plain_losses, _ = train(model, batches)
-    print("With the vocabulary padded by hand")
-    with torch.device("cuda"):
-        train(GPT2LMHeadModel(GPT2Config(vocab_size=50304)).bfloat16().train(), batches)
-    costs = {"torch.matmul": host_us(torch.matmul), "macrotile.matmul": host_us(macrotile.matmul)}
+    control_losses, _ = train(model, batches)
+    plain_losses, plain_step = train(model, batches)
+    _, padded_step = train(padded, batches[:3])
+    with routed():
+        routed_losses, routed_step = train(model, batches)
 
-    print("With macrotile.torch.enable()")
-    macrotile.torch.enable()
-    routed_ms, routed_losses, step = train(model, batches)
-    costs["torch.matmul, routed"] = host_us(torch.matmul)
-    # The profiler slows every later launch, so it comes last.
-    print_profile(step)
+    # The three take turns, since a shared host's speed changes from second to second.
+    rounds = []
+    for _ in range(ROUNDS):
+        unrouted = step_ms(plain_step), step_ms(padded_step)
+        with routed():
+            rounds.append((*unrouted, step_ms(routed_step)))
+    medians = []
+    for column, name in enumerate(("PyTorch", "PyTorch, padded by hand", "With enable()")):
+        steps, hosts = zip(*(times[column] for times in rounds), strict=True)
+        medians.append(statistics.median(steps))
+        spread = f"{min(steps):.2f} to {max(steps):.2f}"
+        print(
+            f"{name}: step {medians[-1]:.2f} ms ({spread}); host {statistics.median(hosts):.2f} ms"
+        )
+    plain_ms, _, routed_ms = medians
+
+    costs = {"torch.matmul": host_us(torch.matmul), "macrotile.matmul": host_us(macrotile.matmul)}
+    with routed():
+        costs["torch.matmul, routed"] = host_us(torch.matmul)
+        # The profiler slows every later launch, so it comes last.
+        print_profile(routed_step)
 
     print("Host cost:", "; ".join(f"{name} {cost:.1f} us" for name, cost in costs.items()))
     for name, losses in (("Losses", plain_losses), ("Routed", routed_losses)):

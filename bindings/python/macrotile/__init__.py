@@ -40,17 +40,14 @@ def matmul(
         c = out
     framework = _framework_of(a)
     adopt = framework.adopt
-    result = multiply(
-        framework,
-        adopt(a, "a"),
-        adopt(b, "b"),
-        None if c is None else adopt(c, "c"),
-        None if out is None else adopt(out, "out"),
-        alpha,
-        beta,
-        None if bias is None else adopt(bias, "bias"),
-        activation,
-    )
+    left, right = adopt(a, "a"), adopt(b, "b")
+    vector = None if bias is None else adopt(bias, "bias")
+    if c is None and out is None and alpha == 1 and activation is None:
+        result = framework.product(left, right, vector)
+    else:
+        addend = None if c is None else adopt(c, "c")
+        d = None if out is None else adopt(out, "out")
+        result = multiply(framework, left, right, addend, d, alpha, beta, vector, activation)
     returned: _Array = framework.finish(result, a, out)
     return returned
 

@@ -45,6 +45,10 @@ class Framework(ABC):
         """Multiplies. This default is for arrays in host memory."""
         open_device(None).multiply_host(*call)
 
+    def product(self, a: Any, b: Any, bias: Any) -> Any:
+        """`a @ b + bias` in a new array: the usual call, which a library may have a short way for."""
+        return multiply(self, a, b, None, None, 1, 0, bias, None)
+
     def finish(self, result: Any, a: Any, out: Any) -> Any:
         """What `matmul` returns, given the caller's own `a` and `out`."""
         return result if out is None else out

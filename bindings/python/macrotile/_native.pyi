@@ -7,6 +7,8 @@ Description: TypeAlias = tuple[int, str, Sequence[int], Sequence[int], bool]
 Epilogue: TypeAlias = tuple[complex, complex, Description | None, str | None]
 # A, B, C, D and the epilogue.
 Call: TypeAlias = tuple[Description, Description, Description | None, Description, Epilogue]
+# Given a size, returns a workspace's address and its owner.
+Allocate: TypeAlias = Callable[[int], tuple[int, object] | None]
 
 __version__: str
 
@@ -16,6 +18,11 @@ class Memory:
     @property
     def address(self) -> int: ...
     def export(self, array: Description, device: tuple[int, int]) -> object: ...
+
+class Launches:
+    def repeat(
+        self, a: int, b: int, d: int, bias: int, stream: int, allocate: Allocate
+    ) -> None: ...
 
 class Device:
     def __init__(self, name: str | None) -> None: ...
@@ -28,8 +35,8 @@ class Device:
         epilogue: Epilogue,
         tf32: bool,
         stream: int,
-        allocate: Callable[[int], tuple[int, object] | None],
-    ) -> None: ...
+        allocate: Allocate,
+    ) -> Launches: ...
     def multiply_host(
         self,
         a: Description,

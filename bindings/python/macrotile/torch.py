@@ -15,10 +15,10 @@ import torch
 
 from ._dlpack import place_of
 from ._framework import Framework, multiply, open_device
-from ._native import LayoutError
+from ._native import LayoutError, result_of
 
 if TYPE_CHECKING:
-    from ._native import Call, Description, Device
+    from ._native import Call, Description, Device, Launches
 
 __all__ = ["disable", "enable", "is_enabled"]
 
@@ -31,6 +31,8 @@ _NAMES = {
     if isinstance(dtype, torch.dtype)
 }
 _TYPES = {name: dtype for dtype, name in _NAMES.items()}
+# Layouts are forgotten past this many, so ever-changing shapes cannot leak memory.
+_MOST_REMEMBERED = 4096
 
 _library: Any = None
 
@@ -97,6 +99,8 @@ def _route(
     if a.dtype not in _ROUTED_TYPES or b.get_device() != index:
         return None
     try:
+        if c is None and alpha == 1:
+            return _gpu(index).product(a, b, bias)
         return multiply(_gpu(index), a, b, c, None, alpha, beta, bias, None)
     except (TypeError, ValueError, torch.cuda.OutOfMemoryError):
         return None
@@ -151,10 +155,40 @@ class _GpuTensors(_Tensors):
     def __init__(self, place: Any, device: Device, current_stream: Callable[[], int]) -> None:
         super().__init__(place)
         self.device, self.current_stream = device, current_stream
+        # By the operands' layouts: the result's shape, strides and type, and the launches.
+        self.seen: dict[object, tuple[Sequence[int], Sequence[int], Any, Launches]] = {}
 
     def run(self, call: Call) -> None:
+        self.launch(call)
+
+    def launch(self, call: Call) -> Launches:
         tf32 = call[0][1] == "float32" and _allows_tf32()
-        self.device.multiply(*call, tf32, self.current_stream(), self.workspace)
+        return self.device.multiply(*call, tf32, self.current_stream(), self.workspace)
+
+    def product(self, a: Any, b: Any, bias: Any) -> Any:
+        # A model repeats a few layouts, and its step waits on the host if each is worked out anew.
+        tf32 = a.dtype is torch.float32 and _allows_tf32()
+        key = _layout(a), _layout(b), None if bias is None else _layout(bias), tf32
+        if (seen := self.seen.get(key)) is None:
+            return self.first_product(key, a, b, bias)
+        shape, strides, dtype, launches = seen
+        d = torch.empty_strided(shape, strides, dtype=dtype, device=self.place)
+        vector, stream = 0 if bias is None else bias.data_ptr(), self.current_stream()
+        launches.repeat(a.data_ptr(), b.data_ptr(), d.data_ptr(), vector, stream, self.workspace)
+        return d
+
+    def first_product(self, key: object, a: Any, b: Any, bias: Any) -> Any:
+        try:
+            left, right = self.describe(a, "a"), self.describe(b, "b")
+            d = self.empty(*result_of(left, right))
+            epilogue = 1, 0, None if bias is None else self.describe(bias, "bias"), None
+            launches = self.launch((left, right, None, self.describe(d, "out"), epilogue))
+        except LayoutError:
+            return super().product(a, b, bias)
+        if len(self.seen) >= _MOST_REMEMBERED:
+            self.seen.clear()
+        self.seen[key] = tuple(d.shape), d.stride(), d.dtype, launches
+        return d
 
     def workspace(self, size: int) -> tuple[int, object] | None:
         # The allocator reuses it only on this stream, and keeps it for a graph that is capturing.
@@ -163,6 +197,10 @@ class _GpuTensors(_Tensors):
         except torch.cuda.OutOfMemoryError:
             return None
         return memory.data_ptr(), memory
+
+
+def _layout(tensor: Any) -> object:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
 
 
 def _allows_tf32() -> bool:

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use macrotile::{
-    Buffer, Context, DeviceId, Error, HostGemm, Matrix, RawStream, Residence, Result, Scratch,
-    Stream, Tiling,
+    Buffer, Context, DeviceId, HostGemm, Matrix, RawStream, Residence, Result, Scratch, Stream,
+    Tiling,
     backend::{Command, Transfer},
     gemm_with_allocator,
 };
@@ -15,7 +15,8 @@ use crate::{
     LayoutError,
     array::{Array, offsets},
     dlpack,
-    product::{Epilogue, Product},
+    launches::Launches,
+    product::{Epilogue, Product, lower},
     to_python,
 };
 
@@ -67,12 +68,10 @@ impl Device {
         Ok(Self { context: Arc::new(context), host: Mutex::default() })
     }
 
-    /// Enqueues a product of device arrays. `allocate(bytes)` returns None, or the address of a
-    /// workspace and the object that owns it, which is dropped as soon as the kernels are enqueued.
+    /// Enqueues a product of device arrays, and returns it for repeating.
     #[expect(clippy::too_many_arguments, reason = "one flat call keeps the host's cost low")]
     fn multiply(
         &self,
-        py: Python,
         a: Array,
         b: Array,
         c: Option<Array>,
@@ -80,34 +79,10 @@ impl Device {
         epilogue: Epilogue,
         tf32: bool,
         stream: usize,
-        allocate: Py<PyAny>,
-    ) -> PyResult<()> {
-        let gemms = Product::new(a, b, c, d, epilogue, tf32)?.gemms()?;
-        for (problem, operands) in gemms {
-            let (mut owner, mut raised) = (None, None);
-            let workspace = |bytes| {
-                let given = Python::attach(|py| {
-                    allocate.call1(py, (bytes,))?.extract::<Option<(u64, Py<PyAny>)>>(py)
-                });
-                let given = given.map_err(|error| {
-                    raised = Some(error);
-                    Error::argument("workspace", "its allocator raised")
-                });
-                Ok(owner.insert(given?.ok_or(Error::OutOfMemory(bytes))?).0)
-            };
-            // SAFETY: the package passes live arrays of this device, and an allocator ordered on the stream.
-            let outcome = py.detach(|| unsafe {
-                gemm_with_allocator(
-                    &self.context,
-                    &problem,
-                    &operands,
-                    RawStream(stream),
-                    workspace,
-                )
-            });
-            outcome.map_err(|error| raised.unwrap_or_else(|| to_python(error)))?;
-        }
-        Ok(())
+        allocate: &Bound<PyAny>,
+    ) -> PyResult<Launches> {
+        let product = Product::new(a, b, c, d, epilogue, tf32)?;
+        Launches::first(self.context.clone(), &product, stream, allocate)
     }
 
     /// Multiplies host arrays, and waits.
@@ -121,7 +96,8 @@ impl Device {
         epilogue: Epilogue,
     ) -> PyResult<()> {
         let product = Product::new(a, b, c, d, epilogue, false)?;
-        let Some((problem, operands)) = product.gemms()?.pop() else { return Ok(()) };
+        let Some(gemm) = product.gemms()?.pop() else { return Ok(()) };
+        let (problem, operands) = lower(&gemm)?;
         let d = &product.arrays[3];
         let bytes = d.shape.iter().product::<u64>() * d.dtype.bytes() as u64;
         // Downloading D whole would overwrite whatever lies in its gaps.
@@ -220,7 +196,8 @@ impl HostState {
             }
             array.address = address;
         }
-        for (problem, operands) in product.gemms()? {
+        for gemm in product.gemms()? {
+            let (problem, operands) = lower(&gemm)?;
             // SAFETY: every array is in scratch now, which only this stream uses.
             unsafe {
                 gemm_with_allocator(context, &problem, &operands, stream.raw(), &mut reserve)

@@ -3,6 +3,7 @@
 mod array;
 mod device;
 mod dlpack;
+mod launches;
 mod product;
 
 use macrotile::Error;
@@ -31,6 +32,7 @@ mod _native {
         LayoutError,
         device::{Device, Memory},
         dlpack::read_capsule,
+        launches::Launches,
         product::result_of,
     };
 

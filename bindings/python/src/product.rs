@@ -140,7 +140,7 @@ impl Product {
     }
 
     /// One strided batch for each index of the batch axes that do not merge into it.
-    pub fn gemms(&self) -> PyResult<Vec<(Problem, Operands)>> {
+    pub fn gemms(&self) -> PyResult<Vec<RawGemm>> {
         if self.arrays[3].shape.contains(&0) {
             return Ok(Vec::new());
         }
@@ -168,7 +168,7 @@ impl Product {
 
         let batching = if batch == 1 { Batching::Single } else { Batching::Strided };
         let Self { alpha, beta, activation, .. } = *self;
-        let lower = |offsets: [i64; 4]| {
+        let gemm = |offsets: [i64; 4]| {
             let [a, b, c, d] = [0, 1, 2, 3].map(|which| {
                 let matrix = matrices[which];
                 RawMatrix {
@@ -177,9 +177,8 @@ impl Product {
                 }
             });
             RawGemm { c, batch, batching, alpha, beta, bias, activation, ..RawGemm::new(a, b, d) }
-                .lower()
         };
-        offsets(&axes).map(lower).collect::<Result<_, _>>().map_err(blame_layout)
+        Ok(offsets(&axes).map(gemm).collect())
     }
 
     /// The length and four strides of each batch axis, with neighbours merged where all four allow.
@@ -251,12 +250,12 @@ fn bias_vector(bias: &Array) -> PyResult<Bias> {
 }
 
 /// Shapes and types are right by now, so a complaint about a matrix is about its strides.
-fn blame_layout(error: Error) -> PyErr {
-    match error {
+pub fn lower(gemm: &RawGemm) -> PyResult<(Problem, Operands)> {
+    gemm.lower().map_err(|error| match error {
         Error::Argument { argument: "a" | "lda", .. } => LayoutError::new_err("a"),
         Error::Argument { argument: "b" | "ldb", .. } => LayoutError::new_err("b"),
         Error::Argument { argument: "c" | "ldc", .. } => LayoutError::new_err("c"),
         Error::Argument { argument: "d" | "ldd" | "stride_d", .. } => LayoutError::new_err("out"),
         error => to_python(error),
-    }
+    })
 }

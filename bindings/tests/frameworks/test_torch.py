@@ -1,6 +1,9 @@
 """`macrotile.torch`. With a GPU these use it; without one, CPU tensors go to the emulator."""
 
 import contextlib
+import functools
+import math
+import types
 import warnings
 
 import macrotile
@@ -19,8 +22,15 @@ class Spy:
         self.device, self.calls = device, []
 
     def multiply(self, a, b, c, d, epilogue, tf32, stream, allocate):
-        self.device.multiply(a, b, c, d, epilogue, tf32, stream, allocate)
-        self.calls.append({"type": a[1], "tf32": tf32, "bias": epilogue[2] is not None})
+        launches = self.device.multiply(a, b, c, d, epilogue, tf32, stream, allocate)
+        call = {"type": a[1], "tf32": tf32, "bias": epilogue[2] is not None, "repeated": False}
+        self.calls.append(call)
+
+        def repeat(*arguments):
+            launches.repeat(*arguments)
+            self.calls.append(call | {"repeated": True})
+
+        return types.SimpleNamespace(repeat=repeat)
 
 
 @pytest.fixture
@@ -32,6 +42,7 @@ def calls(monkeypatch):
         monkeypatch.setattr(adapter, "_gpu", lambda index: tensors)
     spy = Spy(tensors.device)
     monkeypatch.setattr(tensors, "device", spy)
+    monkeypatch.setattr(tensors, "seen", {})
     torch.manual_seed(0)
     return spy.calls
 
@@ -101,6 +112,27 @@ def test_views_broadcasts_and_scalars(calls):
     for count, product in enumerate(products, 1):
         same_with_and_without(product)
         assert len(calls) == count
+
+
+def test_a_layout_seen_before_runs_on_the_new_tensors(calls):
+    def at(offset, *shape):
+        return integers(offset + math.prod(shape))[offset:].view(shape)
+
+    for offset in (0, 1, 4):
+        a, b, bias = at(offset, 8, 12), at(2 * offset, 12, 16), at(offset, 16)
+        same_with_and_without(functools.partial(torch.addmm, bias, a, b))
+        # Batch axes that do not merge take several launches.
+        x, y = at(offset, 2, 1, 5, 4), at(offset, 3, 4, 6)
+        assert torch.equal(adapter._gpu(0).product(x, y, None), x @ y)
+    assert [call["repeated"] for call in calls] == 2 * [False] + 4 * [True]
+
+
+def test_views_of_one_shape_are_told_apart(calls):
+    z = integers(4, 4, dtype=torch.complex64)
+    pairs = [(z.T, z), (z.mH, z), (z, z), (z, z.mH), (z, z.T), (z.T, z.T)]
+    pairs += [(z.imag[:, :1], z.real[:1]), (z.conj().imag[:, :1], z.real[:1])]
+    for a, b in 2 * pairs:
+        assert torch.equal(adapter._gpu(0).product(a, b, None), a @ b)
 
 
 def test_what_it_cannot_do_is_left_to_pytorch(calls):
