@@ -103,6 +103,7 @@ impl Backend for Fussy {
         unsafe fn (stream: RawStream, work: &mut dyn FnMut() -> Result<()>) => capture -> Result<Box<dyn Graph>>;
         fn (mode: i32) => exchange_capture_mode -> Result<i32>;
         fn (shape: &TensorShape) => tensor_map -> Result<TensorMap>;
+        fn (moves: &mut [(&mut TensorMap, u64)]) => move_tensor_maps -> Result<()>;
     }
 }
 

@@ -1,9 +1,26 @@
 //! Leading dimensions, strides, offsets and alignment.
 
-use macrotile::{Activation, Batching, Matrix};
+use macrotile::{Activation, Batching, DType, Matrix, Stream};
 use macrotile_sweep::check::{Axis, Case, Data};
 
 use crate::support::*;
+
+/// A plan keeps what it has told the copy engine, and must tell it the new addresses.
+#[test]
+fn one_plan_serves_operands_in_different_places() {
+    for family in families_where(|input| matches!(input, DType::F16 | DType::I8 | DType::F64)) {
+        let case = Case::tight(family, [304, 208, 144]);
+        let mut rigs = [(); 3].map(|()| rig(CONTEXT.device()));
+        for (seed, (rig, alpha)) in (0..).zip(rigs.iter_mut().zip([0.0, 1.0, 2.0])) {
+            let case = Case { seed, ..case.clone().with_scalars(alpha, 0.0) };
+            let launch = |operands: &_, workspace, stream: &Stream| {
+                // SAFETY: the trial holds this problem's operands on this device.
+                unsafe { CONTEXT.gemm(&case.problem, operands, workspace, stream.raw()) }
+            };
+            rig.load(&case).unwrap().check(1 << 24, launch).unwrap();
+        }
+    }
+}
 
 /// Each case puts one operand's last elements 2^32 elements, or more, after its first.
 #[test]

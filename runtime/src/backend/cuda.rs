@@ -30,6 +30,7 @@ function_table! {
         copy(u64, u64, usize, Handle) = "cuMemcpyAsync";
         copy_2d(*const Copy2D, Handle) = "cuMemcpy2DAsync_v2";
         encode_map(*mut AlignedMap, c_int, u32, u64, *const u64, *const u64, *const u32, *const u32, c_int, c_int, c_int, c_int) = "cuTensorMapEncodeTiled";
+        move_map(*mut AlignedMap, u64) = "cuTensorMapReplaceAddress";
     }
 }
 
@@ -320,6 +321,13 @@ impl Api for Cuda {
             )
         };
         self.driver.check_kernel("describing a matrix for TMA", status).map(|()| map.0)
+    }
+
+    fn move_tensor_map(&self, map: &mut TensorMap, address: u64) -> Result<()> {
+        let mut moved = AlignedMap(*map);
+        // SAFETY: the map is a local that the driver made, and the address is not read.
+        let status = unsafe { (self.calls.move_map)(&raw mut moved, address) };
+        self.driver.check_kernel("moving a matrix for TMA", status).map(|()| *map = moved.0)
     }
 }
 

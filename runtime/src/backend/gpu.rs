@@ -46,6 +46,9 @@ pub(super) trait Api: Send + Sync {
     fn tensor_map(&self, _shape: &TensorShape) -> Result<TensorMap> {
         Err(Error::Refused("the device has no TMA".into()))
     }
+    fn move_tensor_map(&self, _map: &mut TensorMap, _address: u64) -> Result<()> {
+        Err(Error::Refused("the device has no TMA".into()))
+    }
 }
 
 /// Runs driver calls with the device current, and leaves the caller's own device as it was.
@@ -254,6 +257,12 @@ impl Backend for Gpu {
 
     fn tensor_map(&self, shape: &TensorShape) -> Result<TensorMap> {
         on_device(&*self.api, |_| self.api.tensor_map(shape))
+    }
+
+    fn move_tensor_maps(&self, moves: &mut [(&mut TensorMap, u64)]) -> Result<()> {
+        on_device(&*self.api, |_| {
+            moves.iter_mut().try_for_each(|(map, address)| self.api.move_tensor_map(map, *address))
+        })
     }
 }
 

@@ -194,4 +194,9 @@ pub trait Backend: Send + Sync {
     fn tensor_map(&self, _shape: &TensorShape) -> Result<TensorMap> {
         Err(Error::Refused("the device has no TMA".into()))
     }
+
+    /// Points each description at another address.
+    fn move_tensor_maps(&self, _moves: &mut [(&mut TensorMap, u64)]) -> Result<()> {
+        Err(Error::Refused("the device has no TMA".into()))
+    }
 }

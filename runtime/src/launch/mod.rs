@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use args::{GemmArgs, RepackArgs, RepackJob, flag};
 use bytemuck::bytes_of;
+use tensor_maps::TensorMaps;
 
 use crate::{
     Batching, Bias, Design, Device, Error, Fit, Kernel, Matrix, Op, Operands, Problem, RawStream,
@@ -46,6 +47,7 @@ pub struct Plan {
     fit: Fit,
     /// Absent when D is empty.
     functions: Option<Functions>,
+    maps: TensorMaps,
     /// Whether launches go into the trace. Those of tuning and of first-use checks do not.
     traced: bool,
 }
@@ -58,7 +60,15 @@ impl Plan {
         fit: Fit,
         functions: Option<Functions>,
     ) -> Self {
-        Self { device, problem, solution, fit, functions, traced: false }
+        Self {
+            device,
+            problem,
+            solution,
+            fit,
+            functions,
+            maps: TensorMaps::default(),
+            traced: false,
+        }
     }
 
     /// The same plan, with its launches recorded if `MACROTILE_TRACE` is set.
@@ -127,7 +137,7 @@ impl Plan {
             Design::Tma(tma) => {
                 let blocks =
                     jobs.min(self.fit.schedule.workers) * self.solution.footprint.cluster_blocks;
-                let args = tensor_maps::describe(self.device.backend(), &self.problem, tma, args)?;
+                let args = self.maps.arguments(self.device.backend(), &self.problem, tma, &args)?;
                 launch(&*functions.gemm, blocks, bytes_of(&args))?;
             }
         }

@@ -1,15 +1,51 @@
 //! Describes A, B and D to Hopper's copy engine.
 
+use std::sync::OnceLock;
+
 use super::args::{GemmArgs, TmaArgs, flag};
 use crate::{
-    Batching, DType, Error, Matrix, Problem, Result, Tma,
+    DType, Error, Matrix, Problem, Result, Tma,
     backend::{Backend, TensorShape},
 };
 
 /// Columns of D that one warp stores at once.
 const STORE_COLUMNS: u32 = 16;
 
-pub(super) fn describe(
+/// The descriptions from a plan's first product. Giving them new addresses costs less than making
+/// them again.
+#[derive(Default)]
+pub(super) struct TensorMaps(OnceLock<TmaArgs>);
+
+impl TensorMaps {
+    pub(super) fn arguments(
+        &self,
+        backend: &dyn Backend,
+        problem: &Problem,
+        tma: &Tma,
+        gemm: &GemmArgs,
+    ) -> Result<TmaArgs> {
+        let Some(mut args) = self.0.get().filter(|_| gemm.k > 0).copied() else {
+            let args = describe(backend, problem, tma, *gemm)?;
+            if gemm.k > 0 {
+                self.0.get_or_init(|| args);
+            }
+            return Ok(args);
+        };
+        let d_mapped = args.gemm.flags & flag::D_MAPPED;
+        args.gemm = GemmArgs { flags: gemm.flags | d_mapped, ..*gemm };
+        let mut moves = [
+            (&mut args.map_a, gemm.a),
+            (&mut args.map_a_rest, gemm.a),
+            (&mut args.map_b, gemm.b),
+            (&mut args.map_b_rest, gemm.b),
+            (&mut args.map_d, gemm.d),
+        ];
+        backend.move_tensor_maps(&mut moves[..if d_mapped == 0 { 4 } else { 5 }])?;
+        Ok(args)
+    }
+}
+
+fn describe(
     backend: &dyn Backend,
     problem: &Problem,
     tma: &Tma,
@@ -53,10 +89,7 @@ pub(super) fn describe(
         (args.map_a, args.map_a_rest) = input(0, gemm.a, gemm.m, gemm.lda, gemm.stride_a)?;
         (args.map_b, args.map_b_rest) = input(1, gemm.b, gemm.n, gemm.ldb, gemm.stride_b)?;
     }
-    let describable = problem.batching != Batching::Pointers
-        && problem.column_alignment(Matrix::D) == 16
-        && problem.region(Matrix::D, 0).span_bytes() < 1 << 40;
-    if tma.store_rows > 0 && describable {
+    if tma.store_rows > 0 && problem.suits_tma(Matrix::D) {
         let window = [tma.store_rows, STORE_COLUMNS];
         args.map_d =
             encode(problem.output, gemm.d, [gemm.m, gemm.n], gemm.ldd, gemm.stride_d, window)?;

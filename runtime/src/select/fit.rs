@@ -114,10 +114,7 @@ impl Input {
     pub(super) fn both(problem: &Problem) -> [Self; 2] {
         [Matrix::A, Matrix::B].map(|matrix| {
             let (region, alignment) = (problem.region(matrix, 0), problem.column_alignment(matrix));
-            let describable = alignment >= 16
-                && problem.batching != Batching::Pointers
-                && region.column_pitch >= region.column_bytes
-                && region.span_bytes() < 1 << 40;
+            let describable = problem.suits_tma(matrix);
             let repacks = [false, true].map(|transpose| Repack::new(problem, matrix, transpose));
             Self { matrix, region, alignment, describable, repacks }
         })
