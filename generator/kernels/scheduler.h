@@ -39,6 +39,8 @@ class Segments {
 
     MT_DEVICE Segments(const GemmArgs& args, u32 worker, u32 workers) : args(args), job(worker - workers), workers(workers) {}
 
+    MT_DEVICE bool is_last() const { return position == end && job + workers >= args.whole_tiles + args.shares; }
+
     MT_DEVICE bool next() {
         if (position == end) {
             job += workers;

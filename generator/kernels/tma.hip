@@ -41,9 +41,10 @@ template <class Side> struct Feed {
     u16 sharers;
     // The boxes that this block loads, and the bytes that it gets from all the sharers.
     u32 boxes, bytes;
+    u64 policy;
 
-    MT_DEVICE Feed(const TensorMap& whole, const TensorMap& rest, u32 row, u32 rows, u32 entry, u32 slice, u16 sharers)
-        : map(&whole), row(row), entry(entry), slice(slice), sharers(sharers) {
+    MT_DEVICE Feed(const TensorMap& whole, const TensorMap& rest, u32 row, u32 rows, u32 entry, u32 slice, u16 sharers, bool streams)
+        : map(&whole), row(row), entry(entry), slice(slice), sharers(sharers), policy(cache_policy(streams)) {
         const u32 live = least(most(rows, row) - row, Side::rows);
         if constexpr (Side::k_major) {
             if (live < (slice + 1) * slice_lines) map = &rest;
@@ -55,8 +56,8 @@ template <class Side> struct Feed {
         }
     }
 
-    template <class Move> MT_DEVICE void each_box(u32 k, Move move) const {
-        _Pragma("unroll 4") for (u32 box = 0; box < Side::boxes; ++box) {
+    template <u32 Unrolled, class Move> MT_DEVICE void each_box(u32 k, Move move) const {
+        _Pragma("unroll Unrolled") for (u32 box = 0; box < Side::boxes; ++box) {
             const u32 along = box * line_elements, line = slice * slice_lines;
             const u32 offset = Side::offset_bytes + (box * Side::lines + line) * 128;
             // The copy engine sees a c64 as two elements.
@@ -67,13 +68,13 @@ template <class Side> struct Feed {
     // The `readers` workers that read these rows take turns, so that no line is asked for twice.
     MT_DEVICE void prefetch(u32 first, u32 count, u32 turns, u32 reader, u32 readers) const {
         MT_ROLLED for (u32 turn = 0, tile = reader; turn < turns && tile < count; ++turn, tile += readers)
-            each_box((first + tile) * Config::depth, [&](u32, u32 x, u32 y) { tma_prefetch(*map, x, y, entry); });
+            each_box<1>((first + tile) * Config::depth, [&](u32, u32 x, u32 y) { tma_prefetch(*map, x, y, entry, policy); });
     }
 
     MT_DEVICE void load(u32 k, const Ring& ring) const {
-        each_box(k, [&](u32 offset, u32 x, u32 y) {
-            if constexpr (Side::sharers == 1) tma_load(ring.tiles() + offset, *map, x, y, entry, ring.full());
-            else tma_multicast(ring.tiles() + offset, *map, x, y, entry, ring.full(), sharers);
+        each_box<4>(k, [&](u32 offset, u32 x, u32 y) {
+            if constexpr (Side::sharers == 1) tma_load(ring.tiles() + offset, *map, x, y, entry, ring.full(), policy);
+            else tma_multicast(ring.tiles() + offset, *map, x, y, entry, ring.full(), sharers, policy);
         });
     }
 };
@@ -85,9 +86,9 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
     for (Segments segment = own_segments(gemm); segment.next();) {
         const Place place = place_of(gemm, segment.tile);
         const Feed<Config::A> a(args.map_a, args.map_a_rest, place.row + rank_m() * Config::A::rows, gemm.m,
-                                gemm.stride_a ? place.entry : 0, rank_n(), first_row << rank_m());
+                                gemm.stride_a ? place.entry : 0, rank_n(), first_row << rank_m(), gemm.flags & A_STREAMS);
         const Feed<Config::B> b(args.map_b, args.map_b_rest, place.column + rank_n() * Config::B::rows, gemm.n,
-                                gemm.stride_b ? place.entry : 0, rank_m(), first_column << rank_n() * Config::cluster_m);
+                                gemm.stride_b ? place.entry : 0, rank_m(), first_column << rank_n() * Config::cluster_m, gemm.flags & B_STREAMS);
         const u32 first = segment.first * Config::depth, end = first + segment.count * Config::depth;
         if (!started) {
             if (segment.count > 0) prefetch_map(*a.map), prefetch_map(*b.map);
@@ -119,18 +120,23 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     for (Segments segment = own_segments(args.gemm); segment.next();) {
         WarpSums sums{};
         begin_sums(sums);
-        u32 in_flight = 0;
-        MT_ROLLED for (u32 left = segment.count; left > 0; --left, ring.advance()) {
-            barrier_wait(ring.full(), ring.parity);
-            multiply_stage(args.gemm, sums, lds + ring.stage * Config::stage_bytes, warp);
-            if (!products_linger || in_flight) release(products_linger ? in_flight : ring.empty());
-            if (products_linger) in_flight = ring.empty();
+        u32 in_flight = 0, left = segment.count;
+        MT_ROLLED while (left > 0 || output.holds_stores()) {
+            if (left > 0) {
+                barrier_wait(ring.full(), ring.parity);
+                multiply_stage(args.gemm, sums, lds + ring.stage * Config::stage_bytes, warp);
+                if (!products_linger || in_flight) release(products_linger ? in_flight : ring.empty());
+                if (products_linger) in_flight = ring.empty();
+                --left, ring.advance();
+            }
+            if (output.holds_stores()) output.send_held();
         }
         output.prepare(place_of(args.gemm, segment.tile), segment.slot, rank_m() * Config::A::rows + (Config::swapped ? warp_line : 0),
                        rank_n() * Config::B::rows + (Config::swapped ? 0 : warp_line));
         end_sums(args.gemm, sums);
         if (in_flight) release(in_flight);
-        output.send(sums);
+        // Short tiles wait on memory, and holding their stores back only slows them.
+        output.send(sums, !segment.is_last() && args.gemm.iterations > 4);
     }
     tma_await_stores<0>();
 }

@@ -11,13 +11,19 @@ using Wide = Either<Config::swapped, Config::B, Config::A>;
 // A plain result has one factor, at most a bias by rows and an aligned C, and takes a shorter way out.
 // A template, so that the ways that a type does not take are never compiled.
 template <class Output, class Sum> class WarpOutput {
-    using SlabSums = Array<Sum, Config::width / 2>;
-    using WarpSums = Array<SlabSums, Config::slabs>;
+    using WarpSums = Array<Array<Sum, Config::width / 2>, Config::slabs>;
     static constexpr bool has_plain = Config::swapped ? sizeof(Output) == 2 : Config::store_rows > 0;
     static constexpr bool takes_c = has_plain && !Config::swapped && same<Sum, f32>;
     static constexpr u32 store_rows = Config::store_rows ? Config::store_rows : 8;
     static constexpr u32 line_bytes = store_rows * sizeof(Output), buffer_bytes = Config::warp_output_bytes / 2;
     static constexpr u32 bias_registers = Config::swapped ? Config::slabs : (Config::width + 63) / 64;
+    // Columns that are staged whole are cut to 512 bytes.
+    static constexpr u32 staged_rows = 512 / sizeof(Output);
+    // Each turn is one TMA store. The last ones can wait in spare registers, and be taken under the next tile's wgmmas.
+    static constexpr u32 mapped_turns = Config::slabs * Config::width / store_rows, held_turns = Config::held_stores;
+    // Pairs of finished elements are numbered as their sums are, slab after slab.
+    using Pair = Words<2 * sizeof(Output)>;
+    static constexpr u32 slab_pairs = Config::width / 4, turn_pairs = store_rows / 4, first_held = (mapped_turns - held_turns) * turn_pairs;
 
     const TmaArgs& args;
     u8* const room;
@@ -28,6 +34,8 @@ template <class Output, class Sum> class WarpOutput {
     Destination to;
     u32 entry, first_line, first_along;
     bool plain;
+    Pair held[most(held_turns * turn_pairs, 1u)];
+    u32 turns_left = 0;
     // Lane l holds the bias for rows 2 l + 64 i and the next; if swapped, for its own rows.
     f32 bias[bias_registers][2];
 
@@ -47,9 +55,8 @@ template <class Output, class Sum> class WarpOutput {
             }
     }
 
-    // The finished elements of sums 4 `group` + 2 `half` and the next.
-    MT_DEVICE Words<2 * sizeof(Output)> finished_pair(const SlabSums& sums, u32 group, u32 half) const {
-        const Sum* pair = &sums[4 * group + 2 * half];
+    MT_DEVICE Pair finished_pair(const WarpSums& sums, u32 number) const {
+        const Sum* pair = &sums[number / slab_pairs][number % slab_pairs * 2];
         const auto value = [&](u32 i) { return same<Sum, f32> ? f32(pair[i]) : alpha * f32(pair[i]); };
         const f32 x[2] = {value(0), value(1)};
         if constexpr (sizeof(Output) == 2) return {pack_halves<same<Output, bf16>>(x[0], x[1])};
@@ -57,33 +64,42 @@ template <class Output, class Sum> class WarpOutput {
         else return {u32(pair[0]), u32(pair[1])};
     }
 
-    // Puts `store_rows` rows, from `first` on, into a buffer for the copy engine.
-    MT_DEVICE void stage(const SlabSums& sums, u32 first, u8* at) const {
+    // Puts a turn's `store_rows` rows into a buffer for the copy engine.
+    template <class Pairs> MT_DEVICE void stage(Pairs pair, u32 turn, u8* at) const {
         MT_UNROLL for (u32 row = 0; row < store_rows; row += 32 / sizeof(Output)) {
-            const auto pair = [&](u32 i) { return finished_pair(sums, (first + row) / 8 + i / 2, i % 2); };
+            const u32 first = turn * turn_pairs + row / 4;
             if constexpr (sizeof(Output) == 2) {
-                store_matrices<false>(shared_address(at) + swizzled(lane % 16, 2 * row + lane / 16 * 16), {pair(0)[0], pair(1)[0], pair(2)[0], pair(3)[0]});
+                store_matrices<false>(shared_address(at) + swizzled(lane % 16, 2 * row + lane / 16 * 16), {pair(first)[0], pair(first + 1)[0], pair(first + 2)[0], pair(first + 3)[0]});
             } else {
-                MT_UNROLL for (u32 half = 0; half < 2; ++half) store_lds(at + swizzled(lane / 4 + 8 * half, 4 * row + lane % 4 * 8), pair(half));
+                MT_UNROLL for (u32 half = 0; half < 2; ++half) store_lds(at + swizzled(lane / 4 + 8 * half, 4 * row + lane % 4 * 8), pair(first + half));
             }
         }
     }
 
-    // Two buffers alternate, so that one fills while the copy engine drains the other.
-    MT_DEVICE void send_mapped(const WarpSums& sums) {
-        MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
-            MT_UNROLL for (u32 first = 0; first < Config::width; first += store_rows) {
-                const u32 row = first_along + first, column = first_line + 64 * slab;
-                if (row >= args.gemm.m || column >= args.gemm.n) continue;
-                u8* at = room + (buffer ^= buffer_bytes);
-                tma_await_stores<1>();
-                wave_barrier();
-                stage(sums[slab], first, at);
-                fence_for_tma();
-                wave_barrier();
-                if (lane == 0) tma_store(args.map_d, row, column, entry, shared_address(at));
-                tma_commit_stores();
-            }
+    // Takes one of the turns from `First` to `End`. Two buffers alternate, so that one fills while
+    // the copy engine drains the other.
+    template <u32 First, u32 End, class Pairs> MT_DEVICE void take_turn(Pairs pair, u32 turn) {
+        const u32 row = first_along + turn * store_rows % Config::width, column = first_line + turn * store_rows / Config::width * 64;
+        if (row >= args.gemm.m || column >= args.gemm.n) return;
+        u8* at = room + (buffer ^= buffer_bytes);
+        tma_await_stores<1>();
+        wave_barrier();
+        // Registers cannot be indexed, so each turn has code of its own.
+        MT_UNROLL for (u32 which = First; which < End; ++which)
+            if (which == turn) stage(pair, which, at);
+        fence_for_tma();
+        wave_barrier();
+        if (lane == 0) tma_store(args.map_d, row, column, entry, shared_address(at));
+        tma_commit_stores();
+    }
+
+    MT_DEVICE void send_mapped(const WarpSums& sums, bool holds) {
+        const auto pair = [&](u32 number) { return finished_pair(sums, number); };
+        MT_UNROLL for (u32 turn = 0; turn < mapped_turns; ++turn)
+            if (!holds || turn + held_turns < mapped_turns) take_turn<0, mapped_turns>(pair, turn);
+        if (!holds) return forget_held();
+        MT_UNROLL for (u32 i = 0; i < held_turns * turn_pairs; ++i) held[i] = pair(first_held + i);
+        turns_left = held_turns;
     }
 
     // Where a byte of one of eight staged columns of 512 bytes lies, clear of bank conflicts.
@@ -91,11 +107,10 @@ template <class Output, class Sum> class WarpOutput {
 
     // C comes in by whole columns, and shared memory turns it into the sums' layout.
     MT_DEVICE void add_c(WarpSums& sums) const {
-        constexpr u32 length = 512 / sizeof(Output);
         const f32 beta = f32(args.gemm.beta_re);
         tma_await_stores<0>();
         MT_UNROLL for (u32 half = 0; half < 2 * Config::slabs; ++half)
-            MT_UNROLL for (u32 first = 0; first < Config::width; first += length) {
+            MT_UNROLL for (u32 first = 0; first < Config::width; first += staged_rows) {
                 const u32 along = first + lane * 16 / sizeof(Output), column = first_line + half / 2 * 64 + half % 2 * 8;
                 u64 address = to.c + (column * args.gemm.ldc + first_along + along) * sizeof(Output);
                 wave_barrier();
@@ -104,7 +119,7 @@ template <class Output, class Sum> class WarpOutput {
                         start_chunk_copy(shared_address(staged(line, 16 * lane)), address);
                 await_chunk_copies();
                 wave_barrier();
-                MT_UNROLL for (u32 row = 0; row < least(length, Config::width - first); row += 8) {
+                MT_UNROLL for (u32 row = 0; row < least(staged_rows, Config::width - first); row += 8) {
                     const auto pair = load_lds<Array<Output, 2>>(staged(lane / 4, (row + lane % 4 * 2) * sizeof(Output)));
                     MT_UNROLL for (u32 i = 0; i < 2; ++i) sums[half / 2][(first + row) / 2 + half % 2 * 2 + i] += beta * convert<f32>(pair[i]);
                 }
@@ -123,19 +138,19 @@ template <class Output, class Sum> class WarpOutput {
     // For a D that TMA cannot describe, and for ragged rows: a TMA store runs on to the next 16
     // bytes, into padding that belongs to the caller.
     MT_DEVICE void send_realigned(const WarpSums& sums) const {
-        constexpr u32 length = 512 / sizeof(Output), pieces = (Config::width + length - 1) / length;
+        constexpr u32 pieces = (Config::width + staged_rows - 1) / staged_rows;
         tma_await_stores<0>();
         MT_ROLLED for (u32 turn = 0; turn < Config::slabs * 2 * pieces; ++turn) {
             wave_barrier();
             MT_UNROLL for (u32 which = 0; which < Config::slabs * 2 * pieces; ++which) {
                 if (which != turn) continue;
-                const u32 first = which % pieces * length;
-                MT_UNROLL for (u32 row = 0; row < least(length, Config::width - first); row += 8)
-                    store_lds(staged(lane / 4, (row + lane % 4 * 2) * sizeof(Output)), finished_pair(sums[which / pieces / 2], (first + row) / 8, which / pieces % 2));
+                const u32 first = which % pieces * staged_rows, half = which / pieces;
+                MT_UNROLL for (u32 row = 0; row < least(staged_rows, Config::width - first); row += 8)
+                    store_lds(staged(lane / 4, (row + lane % 4 * 2) * sizeof(Output)), finished_pair(sums, half / 2 * slab_pairs + (first + row) / 4 + half % 2));
             }
             wave_barrier();
-            const u32 first = turn % pieces * length, row = first_along + first, column = first_line + turn / pieces / 2 * 64 + turn / pieces % 2 * 8;
-            const u32 rows = row < args.gemm.m ? least(least(length, Config::width - first), args.gemm.m - row) : 0;
+            const u32 first = turn % pieces * staged_rows, row = first_along + first, column = first_line + turn / pieces / 2 * 64 + turn / pieces % 2 * 8;
+            const u32 rows = row < args.gemm.m ? least(least(staged_rows, Config::width - first), args.gemm.m - row) : 0;
             _Pragma("unroll 4") for (u32 line = 0; line < 8; ++line)
                 copy_column(line, to.d + ((column + line) * args.gemm.ldd + row) * sizeof(Output), column + line < args.gemm.n ? rows * sizeof(Output) : 0);
         }
@@ -166,7 +181,7 @@ template <class Output, class Sum> class WarpOutput {
                 wave_barrier();
                 MT_UNROLL for (u32 group = first; group < least(groups, first + 16); group += 2) {
                     u32 packed[4];
-                    MT_UNROLL for (u32 i = 0; i < 4; ++i) packed[i] = finished_pair(sums[slab], least(group + i / 2, groups - 1), i % 2)[0];
+                    MT_UNROLL for (u32 i = 0; i < 4; ++i) packed[i] = finished_pair(sums, slab * slab_pairs + 2 * least(group + i / 2, groups - 1) + i % 2)[0];
                     store_matrices<true>(shared_address(room) + (group - first) / 2 * pair_bytes + 16 * lane, packed);
                 }
                 wave_barrier();
@@ -198,7 +213,6 @@ template <class Output, class Sum> class WarpOutput {
         tma_await_stores<0>();
         MT_ROLLED for (u32 turn = 0; turn < Config::slabs * pieces; ++turn) {
             wave_barrier();
-            // Registers cannot be indexed, so each piece has code of its own.
             MT_UNROLL for (u32 which = 0; which < Config::slabs * pieces; ++which) {
                 if (which != turn) continue;
                 MT_UNROLL for (u32 i = 0; i < length / 2; ++i) {
@@ -211,6 +225,11 @@ template <class Output, class Sum> class WarpOutput {
             const u32 line = first_line + turn / pieces * 64, along = first_along + turn % pieces * length;
             send_piece<rows, columns, pitch, true>(args.gemm, to, room, Config::swapped ? line : along, Config::swapped ? along : line);
         }
+    }
+
+    // Otherwise the compiler would keep the last tile's pairs through the other ways out.
+    MT_DEVICE void forget_held() {
+        MT_UNROLL for (Pair& pair : held) pair = {};
     }
 
   public:
@@ -244,8 +263,8 @@ template <class Output, class Sum> class WarpOutput {
         }
     }
 
-    MT_DEVICE void send(WarpSums& sums) {
-        if (to.partial) return send_partial(sums);
+    MT_DEVICE void send(WarpSums& sums, bool may_hold) {
+        if (to.partial) return send_partial(sums), forget_held();
         if constexpr (same<Sum, f32> && has_plain)
             if (plain && (args.gemm.bias || alpha != 1)) scale_and_add_bias(sums);
         if constexpr (takes_c)
@@ -254,8 +273,19 @@ template <class Output, class Sum> class WarpOutput {
             if (plain) return send_plain_swapped(sums);
         } else if constexpr (has_plain) {
             const bool whole_chunks = first_along + Config::width <= args.gemm.m || args.gemm.m * sizeof(Output) % 16 == 0;
-            if (plain) return args.gemm.flags & D_MAPPED && whole_chunks ? send_mapped(sums) : send_realigned(sums);
+            if (plain && args.gemm.flags & D_MAPPED && whole_chunks) return send_mapped(sums, held_turns > 0 && may_hold);
+            if (plain) return send_realigned(sums), forget_held();
         }
         send_general(sums);
+        forget_held();
+    }
+
+    MT_DEVICE bool holds_stores() const { return held_turns > 0 && turns_left > 0; }
+
+    MT_DEVICE void send_held() {
+        if constexpr (held_turns > 0) {
+            const auto pair = [&](u32 number) { return held[number - first_held]; };
+            take_turn<mapped_turns - held_turns, mapped_turns>(pair, mapped_turns - turns_left--);
+        }
     }
 };

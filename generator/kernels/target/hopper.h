@@ -45,19 +45,30 @@ MT_DEVICE void await_chunk_copies() { asm volatile("cp.async.wait_all;" ::: "mem
 MT_DEVICE void prefetch_line(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 MT_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 
-MT_DEVICE void tma_prefetch(const TensorMap& map, u32 x, u32 y, u32 z) {
-    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map), "r"(x), "r"(y), "r"(z));
+MT_DEVICE void tma_prefetch(const TensorMap& map, u32 x, u32 y, u32 z, u64 policy) {
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;"
+                 ::"l"(map), "r"(x), "r"(y), "r"(z), "l"(policy));
 }
 
-MT_DEVICE void tma_load(u32 to, const TensorMap& map, u32 x, u32 y, u32 z, u32 barrier) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-                 ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier) : "memory");
+// An operand that only streams past should leave the cache first. For the others, evict_normal is
+// not the default: it slows tiles that share lines by up to a half.
+MT_DEVICE u64 cache_policy(bool streams) {
+    u64 first, usual;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(usual));
+    return streams ? first : usual;
 }
 
-MT_DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 x, u32 y, u32 z, u32 barrier, u16 blocks) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+MT_DEVICE void tma_load(u32 to, const TensorMap& map, u32 x, u32 y, u32 z, u32 barrier, u64 policy) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
                  " [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                 ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"(blocks) : "memory");
+                 ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier), "l"(policy) : "memory");
+}
+
+MT_DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 x, u32 y, u32 z, u32 barrier, u16 blocks, u64 policy) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+                 " [%0], [%1, {%2, %3, %4}], [%5], %6, %7;"
+                 ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"(blocks), "l"(policy) : "memory");
 }
 
 MT_DEVICE void tma_store(const TensorMap& map, u32 x, u32 y, u32 z, u32 from) {

@@ -119,4 +119,10 @@ flags! {
     REDUCE_BY_ELEMENT = 9,
     /// `map_d` describes D.
     D_MAPPED = 10,
+    /// A is read once, and is so large that it would push B and D out of the cache.
+    A_STREAMS = 11,
+    /// The same of B.
+    B_STREAMS = 12,
+    /// The reduction has a thread for every two runs.
+    REDUCE_BY_PAIRS = 13,
 }

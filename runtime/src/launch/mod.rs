@@ -187,7 +187,14 @@ impl Plan {
     fn gemm_args(&self, operands: &Operands, partials: u64) -> GemmArgs {
         let (problem, schedule) = (&self.problem, &self.fit.schedule);
         let pointers = problem.batching == Batching::Pointers;
+        let stride = |matrix| if problem.batch > 1 { problem.layout(matrix).stride } else { 0 };
+        let streams = |matrix, own: u64, other: u64, readers: u32| {
+            let read_once = readers == 1 && (problem.batch == 1 || stride(matrix) > 0);
+            read_once && own * problem.k / 8 >= other * (problem.k + own)
+        };
         let flags = [
+            (flag::A_STREAMS, streams(Matrix::A, problem.m, problem.n, schedule.tiles_n)),
+            (flag::B_STREAMS, streams(Matrix::B, problem.n, problem.m, schedule.tiles_m)),
             (flag::A_POINTERS | flag::B_POINTERS | flag::OUTPUT_POINTERS, pointers),
             (flag::CONJUGATE_A, problem.trans.0 == Op::C),
             (flag::CONJUGATE_B, problem.trans.1 == Op::C),
@@ -197,7 +204,6 @@ impl Plan {
             (flag::SCALE_B_VECTOR, matches!(operands.scale_b, Scale::PerRow(_))),
         ];
         let [tile_m, tile_n] = self.solution.worker_tile();
-        let stride = |matrix| if problem.batch > 1 { problem.layout(matrix).stride } else { 0 };
         // With no product to add, every tile is a whole tile of no iterations.
         let without_product = GemmArgs {
             c: operands.c,

@@ -57,6 +57,8 @@ pub struct Tma {
     pub warp_output_bytes: u32,
     /// Elements along m in one TMA store; 0 if the kernel has none.
     pub store_rows: u32,
+    /// A warp's last stores of a tile, which wait in registers until the next tile has begun.
+    pub held_stores: u32,
     /// Whether wgmma's own sums are too coarse and are added to f32 ones every line of k.
     pub promote: bool,
     /// Registers for a multiplying thread once the producer has given up its own; 0 if it need not.
@@ -135,9 +137,17 @@ impl Tma {
         // mma.sync takes its operands from registers.
         let others = if input.bytes() >= 8 { 48 + 2 * input.bytes() as u32 * slabs } else { 32 };
         let evenly = arch.registers_per_lane((4 * groups + 1) * occupancy);
+        let output_bytes = family.output.bytes() as u32;
+        let store_rows = [128, 64, 32]
+            .map(|bytes| bytes / output_bytes)
+            .into_iter()
+            .find(|&rows| width.is_multiple_of(rows) && !swapped && matches!(output_bytes, 2 | 4));
+        // Held f32 results share registers with the sums that they came from, and those spill.
+        let holdable = store_rows.filter(|_| family.output != F32);
+        let held = holdable.map_or(0, |_| slabs * width * output_bytes / 8);
+        let wanted = sums + others + (24 + held).max(40);
         // One wgmma must fit in the registers that a thread starts with.
-        let rebalance =
-            occupancy == 1 && groups > 1 && sums + others + 40 > evenly && width / 2 + 32 <= evenly;
+        let rebalance = occupancy == 1 && groups > 1 && wanted > evenly && width / 2 + 32 <= evenly;
         let producer_registers = if groups == 3 { 56 } else { 40 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };
@@ -187,11 +197,9 @@ impl Tma {
         let lds_bytes = stages * stage_bytes + fixed_bytes;
         check_lds(arch, lds_bytes, share)?;
 
-        let output_bytes = family.output.bytes() as u32;
-        let store_rows = [128, 64, 32]
-            .map(|bytes| bytes / output_bytes)
-            .into_iter()
-            .find(|&rows| width.is_multiple_of(rows));
+        let spare = Some(registers.saturating_sub(sums + others + 8)).filter(|&spare| spare >= 32);
+        let held_stores =
+            holdable.zip(spare).map(|(rows, spare)| spare.min(held) * 8 / (rows * output_bytes));
         let waves = if swapped { [4 * groups, 1] } else { [1, 4 * groups] };
         Ok(Derived {
             design: Design::Tma(Self {
@@ -205,9 +213,8 @@ impl Tma {
                 stages,
                 stage_bytes,
                 warp_output_bytes: WARP_OUTPUT_BYTES,
-                store_rows: store_rows
-                    .filter(|_| !swapped && matches!(output_bytes, 2 | 4))
-                    .unwrap_or(0),
+                store_rows: store_rows.unwrap_or(0),
+                held_stores: held_stores.unwrap_or(0),
                 promote,
                 consumer_registers: if rebalance { registers } else { 0 },
                 producer_registers,

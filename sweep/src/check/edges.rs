@@ -114,6 +114,13 @@ impl Maker<'_> {
         let emulated = context.device().info().target.emulated;
         let affordable = |trips| !emulated || trips * m * n * k <= EMULATED_PRODUCTS;
         cases.extend(many.into_iter().filter(|many| affordable(many.0)).map(|many| many.1));
+        if context.selector().limits().tma {
+            // A persistent block stores one tile while it multiplies the next, if k is long enough.
+            let sizes = |rows| [rows, n.min(72), 5 * k];
+            let biased = Case { bias: Some(Rows), ..self.scaled(sizes(m.max(16) - 8)) };
+            let held = [self.plain(sizes(m)), self.plain(sizes(m - 1)), biased];
+            cases.extend(held.map(|case| case.with_batch(workers + 3, Strided)));
+        }
         cases
     }
 }
