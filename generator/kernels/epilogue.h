@@ -15,10 +15,16 @@ struct Destination {
     u32 row, column, row_end, column_end;
 };
 
-MT_DEVICE u32 slot_pitch(const GemmArgs& args) { return (args.tile_m + run_rows - 1) / run_rows * run_rows; }
+// A slot is column-major squares of 8 x 8, each column-major, so that the lanes of a matrix
+// instruction write whole cache lines.
+MT_DEVICE constexpr u32 slot_side(u32 tile_side) { return (tile_side + 7) / 8 * 8; }
+
+MT_DEVICE constexpr u32 slot_index(u32 tile_m, u32 row, u32 column) {
+    return (column / 8 * slot_side(tile_m) + row / 8 * 8 + column % 8) * 8 + row % 8;
+}
 
 MT_DEVICE u64 slot_address(const GemmArgs& args, u32 slot) {
-    return args.partials + u64(slot) * (slot_pitch(args) * args.tile_n * u32(sizeof(Sum)));
+    return args.partials + u64(slot) * (slot_side(args.tile_m) * slot_side(args.tile_n) * u32(sizeof(Sum)));
 }
 
 MT_DEVICE Destination destination_of(const GemmArgs& args, Place place, u32 slot) {
@@ -141,7 +147,7 @@ MT_DEVICE void send_piece(const GemmArgs& args, const Destination& to, const u8*
         if (!to.partial) {
             finish(args, to, runs);
         } else MT_UNROLL for (u32 r = 0; r < batch; ++r) {
-            const u32 index = (runs[r].column - to.column) * slot_pitch(args) + runs[r].row - to.row;
+            const u32 index = slot_index(args.tile_m, runs[r].row - to.row, runs[r].column - to.column);
             if (runs[r].live) store<Run<Sum>, 16>(to.partial + index * sizeof(Sum), runs[r].values);
         }
     }

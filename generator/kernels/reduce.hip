@@ -5,41 +5,47 @@ template <class T> MT_DEVICE T add(T x, T y) {
     else return x + y;
 }
 
-// Each thread takes `Rows` consecutive rows.
-template <u32 Rows> MT_DEVICE void reduce(const GemmArgs& args) {
+// Each thread takes `Count` runs of `Rows` consecutive rows.
+template <u32 Rows, u32 Count> MT_DEVICE void reduce(const GemmArgs& args) {
     using Part = Array<Sum, Rows>;
-    // This many loads are in flight before the first is needed.
-    constexpr u32 batch = 128 / sizeof(Part);
-    const u32 threads_per_column = slot_pitch(args) / Rows;
-    const u32 blocks_per_tile = (threads_per_column * args.tile_n + Config::threads - 1) / Config::threads;
+    // The loads of this many slots are in flight before the first is needed.
+    constexpr u32 batch = 128 / sizeof(Part) / Count, step = Config::threads * Rows;
+    const u32 squares_down = slot_side(args.tile_m) / 8;
+    const u32 blocks_per_tile = (slot_side(args.tile_m) * slot_side(args.tile_n) + Count * step - 1) / (Count * step);
     const u32 tiles_at_once = block_count() / blocks_per_tile;
-    const u32 index = block_index() % blocks_per_tile * Config::threads + thread_index();
+    const u32 start = block_index() % blocks_per_tile * Count * step + thread_index() * Rows;
 
     for (u32 shared = block_index() / blocks_per_tile; shared < args.shared_tiles; shared += tiles_at_once) {
         const Place place = place_of(args, args.whole_tiles + shared);
         const u32 first = shared + shared * args.tile_pitch / args.share_iterations;
         const u32 last = shared + ((shared + 1) * args.tile_pitch - 1) / args.share_iterations;
-        Array<Sums, 1> runs{};
-        Sums& sums = runs[0];
-        sums.row = place.row + index % threads_per_column * Rows;
-        sums.column = place.column + index / threads_per_column;
+        Array<Sums, Count> runs{};
+        MT_UNROLL for (u32 r = 0; r < Count; ++r) {
+            const u32 index = start + r * step, square = index / 64;
+            runs[r].row = place.row + square % squares_down * 8 + index % 8;
+            runs[r].column = place.column + square / squares_down * 8 + index / 8 % 8;
+        }
         await_earlier_kernels();
         const Destination to = destination_of(args, place, Segments::whole);
-        sums.live = least(live_rows(to, sums.row, sums.column), Rows);
-        if (!sums.live) continue;
+        MT_UNROLL for (u32 r = 0; r < Count; ++r) runs[r].live = least(live_rows(to, runs[r].row, runs[r].column), Rows);
+        if (!runs[0].live && !runs[Count - 1].live) continue;
 
         for (u32 slot = first; slot <= last; slot += batch) {
-            Array<Part, batch> parts{};
+            Array<Array<Part, Count>, batch> parts{};
             MT_UNROLL for (u32 i = 0; i < batch; ++i)
-                if (slot + i <= last) parts[i] = load<Part, widest_access<Part>>(slot_address(args, slot + i) + index * sizeof(Part));
+                MT_UNROLL for (u32 r = 0; r < Count; ++r)
+                    if (slot + i <= last && runs[r].live)
+                        parts[i][r] = load<Part, widest_access<Part>>(slot_address(args, slot + i) + (start + r * step) * sizeof(Sum));
             MT_UNROLL for (u32 i = 0; i < batch; ++i)
-                MT_UNROLL for (u32 row = 0; row < Rows; ++row) sums.values[row] = add(sums.values[row], parts[i][row]);
+                MT_UNROLL for (u32 r = 0; r < Count; ++r)
+                    MT_UNROLL for (u32 row = 0; row < Rows; ++row) runs[r].values[row] = add(runs[r].values[row], parts[i][r][row]);
         }
-        finish(args, to, runs);
+        finish(reread(args), to, runs);
     }
 }
 
 MT_DEVICE void run(const GemmArgs& args, u8*) {
-    if (args.flags & REDUCE_BY_ELEMENT) reduce<1>(args);
-    else reduce<run_rows>(args);
+    if (args.flags & REDUCE_BY_ELEMENT) reduce<1, 1>(args);
+    else if (sizeof(Sum) == 4 && args.flags & REDUCE_BY_PAIRS) reduce<run_rows, 2>(args);
+    else reduce<run_rows, 1>(args);
 }

@@ -158,17 +158,17 @@ template <class Output, class Sum> class WarpOutput {
 
     // A slot has room for the whole tile, so partial sums need no guards.
     MT_DEVICE void send_partial(const WarpSums& sums) const {
-        constexpr u32 pitch = Config::cluster_m * Config::A::rows;
-        constexpr u32 line_step = Config::swapped ? 1 : pitch, along_step = Config::swapped ? pitch : 1, together = Config::swapped ? 1 : 2;
+        constexpr u32 tile_m = Config::cluster_m * Config::A::rows, together = Config::swapped ? 1 : 2;
+        const auto index = [](u32 line, u32 along) { return Config::swapped ? slot_index(tile_m, line, along) : slot_index(tile_m, along, line); };
         const u32 line = first_line - (Config::swapped ? to.row : to.column) + lane / 4;
         const u32 along = first_along - (Config::swapped ? to.column : to.row) + lane % 4 * 2;
-        const u64 start = to.partial + (line * line_step + along * along_step) * sizeof(Sum);
+        const u64 start = to.partial + index(line, along) * sizeof(Sum);
         MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
             MT_UNROLL for (u32 i = 0; i < Config::width / 2; i += together) {
                 Array<Sum, together> run;
                 MT_UNROLL for (u32 e = 0; e < together; ++e) run[e] = sums[slab][i + e];
-                const u32 index = (slab * 64 + i / 2 % 2 * 8) * line_step + (i / 4 * 8 + i % 2) * along_step;
-                store<decltype(run), (is_complex<Sum> ? 8 : sizeof(run))>(start + index * sizeof(Sum), run);
+                const u32 further = index(slab * 64 + i / 2 % 2 * 8, i / 4 * 8 + i % 2);
+                store<decltype(run), (is_complex<Sum> ? 8 : sizeof(run))>(start + further * sizeof(Sum), run);
             }
     }
 

@@ -85,6 +85,8 @@ pub fn render(kernel: &Kernel, target: Target) -> Result<String> {
     };
     let occupancy = match kernel {
         Kernel::Gemm(solution) => solution.parameters.occupancy.unwrap_or(1),
+        // A wave of blocks then holds all the partial sums of a full device.
+        Kernel::Reduce { sum, .. } if sum.bytes() == 4 => 4,
         _ => 1,
     };
     assemble(&kernel.name(), launch_constants(kernel.footprint(), occupancy, target), parts, target)

@@ -21,12 +21,14 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    /// The block size of the two helper kernels, which any device allows.
-    pub const HELPER_THREADS: u32 = 64;
+    /// The repack kernel's block size, which any device allows.
+    pub const REPACK_THREADS: u32 = 64;
+    /// The reduction's. It is over in microseconds, so the time to start its blocks counts.
+    pub const REDUCE_THREADS: u32 = 256;
     /// The side of the square that the repack kernel transposes through LDS.
     pub const TRANSPOSE_SIDE: u32 = 32;
     /// The 16-byte chunks that a block of the repack kernel copies at a time.
-    pub const REPACK_CHUNKS: u32 = 4 * Self::HELPER_THREADS;
+    pub const REPACK_CHUNKS: u32 = 4 * Self::REPACK_THREADS;
 
     /// The reduction that goes with a solution.
     pub fn reduce(solution: &Solution) -> Self {
@@ -51,12 +53,14 @@ impl Kernel {
 
     /// What a block needs.
     pub fn footprint(&self) -> Footprint {
-        let lds_bytes = match self {
+        let (threads, lds_bytes) = match self {
             Self::Gemm(solution) => return solution.footprint,
-            Self::Repack => Self::TRANSPOSE_SIDE * (Self::TRANSPOSE_SIDE + 1) * 4,
-            Self::Reduce { .. } => 0,
+            Self::Repack => {
+                (Self::REPACK_THREADS, Self::TRANSPOSE_SIDE * (Self::TRANSPOSE_SIDE + 1) * 4)
+            }
+            Self::Reduce { .. } => (Self::REDUCE_THREADS, 0),
         };
-        Footprint { threads: Self::HELPER_THREADS, lds_bytes, cluster_blocks: 1 }
+        Footprint { threads, lds_bytes, cluster_blocks: 1 }
     }
 }
 

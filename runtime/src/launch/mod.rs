@@ -142,11 +142,16 @@ impl Plan {
             }
         }
         if let Some(function) = functions.reduce.as_deref().filter(|_| args.shares > 0) {
-            // Many slices of few tiles would leave most of the device idle otherwise.
-            let by_element = args.shares >= 12 * args.shared_tiles;
-            args.flags |= if by_element { flag::REDUCE_BY_ELEMENT } else { 0 };
-            let threads = args.tile_m.div_ceil(4) * args.tile_n * if by_element { 4 } else { 1 };
-            let blocks_per_tile = threads.div_ceil(Kernel::HELPER_THREADS);
+            let (mode, elements) = match args.shares.div_ceil(args.shared_tiles) {
+                // Many slices of few tiles would leave most of the device idle otherwise.
+                12.. => (flag::REDUCE_BY_ELEMENT, 1),
+                // With few, finding its place takes a thread longer than adding does.
+                ..=4 if self.problem.input.compute().bytes() == 4 => (flag::REDUCE_BY_PAIRS, 8),
+                _ => (0, 4),
+            };
+            args.flags |= mode;
+            let threads = self.solution.slot_elements() / elements;
+            let blocks_per_tile = threads.div_ceil(Kernel::REDUCE_THREADS);
             let tiles_at_once = args.shared_tiles.min(MAX_BLOCKS / blocks_per_tile);
             launch(function, tiles_at_once * blocks_per_tile, bytes_of(&args))?;
         }

@@ -1,7 +1,7 @@
 //! The predicates: whether a solution can run a problem, and with what help.
 
 use super::Schedule;
-use crate::{Batching, Design, Limits, Matrix, Problem, Region, Solution};
+use crate::{Batching, Design, Kernel, Limits, Matrix, Problem, Region, Solution, Split};
 
 /// Why a solution declines a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -172,9 +172,7 @@ impl Solution {
             return Err(Mismatch::Count);
         }
         let schedule = Schedule::new(self, problem, workers).ok_or(Mismatch::Count)?;
-        let [tile_m, tile_n] = self.worker_tile();
-        let slot_bytes =
-            u64::from(tile_m.next_multiple_of(4) * tile_n) * problem.input.compute().bytes() as u64;
+        let slot_bytes = u64::from(self.slot_elements()) * problem.input.compute().bytes() as u64;
         Ok(Fit {
             exact: false,
             repacks,
@@ -185,8 +183,10 @@ impl Solution {
 
     fn check_device(&self, limits: &Limits) -> Result<(), Mismatch> {
         let footprint = self.footprint;
-        if footprint.threads > limits.threads {
-            Err(Mismatch::Threads { needed: footprint.threads, limit: limits.threads })
+        let reduction = if self.split == Split::None { 0 } else { Kernel::REDUCE_THREADS };
+        let threads = footprint.threads.max(reduction);
+        if threads > limits.threads {
+            Err(Mismatch::Threads { needed: threads, limit: limits.threads })
         } else if footprint.lds_bytes > limits.lds_bytes {
             Err(Mismatch::Lds { needed: footprint.lds_bytes, limit: limits.lds_bytes })
         } else if matches!(self.design, Design::Tma(_)) && !limits.tma {

@@ -212,6 +212,11 @@ impl Solution {
         [self.tile[0] * cluster[0], self.tile[1] * cluster[1]]
     }
 
+    /// The partial sums in one slot of the workspace: a worker's tile, in whole squares of 8.
+    pub(crate) fn slot_elements(&self) -> u32 {
+        self.worker_tile().map(|side| side.next_multiple_of(8)).iter().product()
+    }
+
     /// The workers that a device runs at once.
     pub fn workers(&self, limits: &Limits) -> u32 {
         let cluster = self.footprint.cluster_blocks;
