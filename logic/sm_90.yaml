@@ -1,982 +1,408 @@
 format: 1
 arch: sm_90
-device: NVIDIA H200, NVIDIA H100 80GB HBM3
+device: NVIDIA H200
 compiler: nvrtc 13.0
 solutions:
-- {name: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_NN_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_NN_128x128x64_tma_w1x8_c1x2_s6_o1_stream, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_NN_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}}
 - {name: bf16_bf16_NN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_NN_128x16x128_tma_w8x1_c1x1_s5_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: bf16_bf16_NN_128x32x128_tma_w8x1_c1x1_s4_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 32, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: bf16_bf16_NN_128x64x128_tma_w1x4_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
+- {name: bf16_bf16_NN_128x64x128_tma_w1x4_c1x2_s4_o1_stream, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_NN_128x96x64_tma_w8x1_c2x1_s6_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 96, 64], main_loop: tma, waves: [8, 1], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: true}}
-- {name: bf16_bf16_NN_128x96x64_tma_w8x1_c2x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 96, 64], main_loop: tma, waves: [8, 1], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: true, stream_k: true}}
+- {name: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_NN_192x128x64_tma_w1x8_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_NN_192x192x64_tma_w1x12_c1x2_s3_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [192, 192, 64], main_loop: tma, waves: [1, 12], stages: 3, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_NN_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}}
 - {name: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}}
 - {name: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: bf16_bf16_NN_64x32x256_tma_w4x1_c1x1_s4_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [64, 32, 256], main_loop: tma, waves: [4, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}}
 - {name: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
 - {name: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: bf16, output: bf16, trans: NN}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
 - {name: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
 - {name: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}}
 - {name: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
+- {name: bf16_bf16_NT_128x128x64_tma_w1x8_c2x2_s6_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 2], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: bf16_bf16_NT_128x32x128_tma_w8x1_c1x1_s4_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 32, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
 - {name: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
+- {name: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
 - {name: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_NT_192x128x64_tma_w1x8_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_NT_256x128x64_tma_w1x8_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_NT_256x128x64_tma_w1x8_c1x2_s4_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_NT_256x128x64_tma_w1x8_c2x1_s4_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}}
+- {name: bf16_bf16_NT_192x128x64_tma_w1x8_c1x2_s4_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
+- {name: bf16_bf16_NT_192x128x64_tma_w1x8_c2x1_s4_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}}
+- {name: bf16_bf16_NT_192x128x64_tma_w1x8_c2x1_s4_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
+- {name: bf16_bf16_NT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}}
 - {name: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}}
 - {name: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
 - {name: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_NT_64x64x128_tma_w1x4_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_NT_64x64x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}}
 - {name: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_NT_96x128x64_tma_w1x8_c2x2_s6_o1, family: {type: bf16, output: bf16, trans: NT}, parameters: {macro_tile: [96, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 2], swap_operands: false}}
-- {name: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [112, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 4, min_size: [0, 0, 512]}}
 - {name: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}}
-- {name: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_TN_128x32x128_tma_w8x1_c1x1_s4_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 32, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
+- {name: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
 - {name: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 96, 64], main_loop: tma, waves: [8, 1], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: true}}
-- {name: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [128, 96, 64], main_loop: tma, waves: [8, 1], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: true, stream_k: true}}
-- {name: bf16_bf16_TN_192x128x64_tma_w1x8_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TN_192x192x64_tma_w1x12_c1x2_s3_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [192, 192, 64], main_loop: tma, waves: [1, 12], stages: 3, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TN_208x128x64_tma_w1x8_c2x1_s4_o1_min0x0x512, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [208, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false, min_size: [0, 0, 512]}}
-- {name: bf16_bf16_TN_224x128x64_tma_w1x8_c1x1_s4_o1_min0x0x512, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [224, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, min_size: [0, 0, 512]}}
-- {name: bf16_bf16_TN_224x64x64_tma_w1x4_c1x1_s5_o1_min0x0x512, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [224, 64, 64], main_loop: tma, waves: [1, 4], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: false, min_size: [0, 0, 512]}}
-- {name: bf16_bf16_TN_256x128x64_tma_w1x8_c1x2_s4_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_TN_256x128x64_tma_w1x8_c2x1_s4_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [32, 64, 128], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [32, 64, 128], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 6}}
 - {name: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [48, 64, 128], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}}
 - {name: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [48, 64, 128], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 6}}
 - {name: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}}
-- {name: bf16_bf16_TN_64x16x256_tma_w4x1_c1x1_s5_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: bf16_bf16_TN_64x16x256_tma_w4x1_c1x1_s5_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: bf16_bf16_TN_64x32x256_tma_w4x1_c1x1_s4_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 32, 256], main_loop: tma, waves: [4, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_TN_64x64x128_tma_w1x4_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
+- {name: bf16_bf16_TN_64x64x128_tma_w1x4_c1x2_s6_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 8, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}}
 - {name: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1_stream, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [64, 8, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: bf16_bf16_TN_96x128x64_tma_w1x8_c2x2_s6_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [96, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 2], swap_operands: false}}
 - {name: bf16_bf16_TN_96x64x128_tma_w1x4_c1x2_s5_o1, family: {type: bf16, output: bf16, trans: TN}, parameters: {macro_tile: [96, 64, 128], main_loop: tma, waves: [1, 4], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TT_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_TT_128x128x64_tma_w1x8_c1x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TT_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}}
-- {name: bf16_bf16_TT_128x16x128_tma_w8x1_c1x1_s4_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}}
+- {name: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
 - {name: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_TT_160x128x64_tma_w1x8_c1x2_s5_o1_min0x0x512, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [160, 128, 64], main_loop: tma, waves: [1, 8], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}}
-- {name: bf16_bf16_TT_192x128x64_tma_w1x8_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TT_192x128x64_tma_w1x8_c2x1_s4_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}}
-- {name: bf16_bf16_TT_224x128x64_tma_w1x8_c1x2_s4_o1_min0x0x512, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [224, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}}
-- {name: bf16_bf16_TT_256x128x64_tma_w1x8_c1x2_s4_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: bf16_bf16_TT_256x128x64_tma_w1x8_c2x1_s4_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}}
-- {name: bf16_bf16_TT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}}
+- {name: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}}
-- {name: bf16_bf16_TT_64x16x256_tma_w4x1_c1x1_s3_o1_stream, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 3, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
+- {name: bf16_bf16_TT_64x16x256_tma_w4x1_c1x1_s3_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 3, occupancy: 1, cluster: [1, 1], swap_operands: true}}
 - {name: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: bf16_bf16_TT_64x64x128_tma_w1x4_c1x2_s6_o1, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
 - {name: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: bf16, output: bf16, trans: TT}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: c32_c32_NT_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: NT}, parameters: {macro_tile: [32, 32, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.369, 0.326, 0.135, 0.113, 0.00667, 0.277, 0.479, 0.0136, 1.63, 0.862, 0.0206, 0.0542, 0.00236, 0.00175, 0.00862, 0.0322, 0.00737, 3.0, 0.667, 0.1, 1.08, 0.282, 0.0133]}
-- {name: c32_c32_NT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: NT}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.473, 0.251, 0.327, 0.0816, 0.0163, 0.23, 0.925, 0.0106, 1.75, 1.99, 0.0186, 0.0811, 0.00632, 0.00316, 0.0185, 0.0472, 0.00588, 3.0, 0.667, 0.1, 0.947, 0.945, 0.012]}
+- {name: c32_c32_NT_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: NT}, parameters: {macro_tile: [32, 32, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}}
 - {name: c32_c32_NT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, family: {type: c32, output: c32, trans: NT}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
-- {name: c32_c32_NT_64x64x8_i16x8x4_w2x2_v2x2_s2_o2_guarded, family: {type: c32, output: c32, trans: NT}, parameters: {macro_tile: [64, 64, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [0.677, 1.09, 0.398, 1.01, 0.0261, 0.198, 0.456, 0.0148, 1.92, 0.342, 0.0878, 0.666, 0.0205, 0.00589, 0.0404, 0.0137, 0.00552, 2.46, 0.483, 0.1, 0.739, 0.366, 0.0125]}
-- {name: c32_c32_NT_64x64x8_i16x8x4_w2x2_v2x2_s2_o2_guarded_stream, family: {type: c32, output: c32, trans: NT}, parameters: {macro_tile: [64, 64, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 2, stream_k: true}}
-- {name: c32_c32_TN_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: TN}, parameters: {macro_tile: [32, 32, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}}
+- {name: c32_c32_TN_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded_stream, family: {type: c32, output: c32, trans: TN}, parameters: {macro_tile: [32, 32, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
 - {name: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: TN}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}}
 - {name: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, family: {type: c32, output: c32, trans: TN}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
-- {name: c32_c32_TT_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: TT}, parameters: {macro_tile: [32, 32, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}}
-- {name: c64_c64_NN_48x128x16_tma_w1x8_c1x1_s4_o1, family: {type: c64, output: c64, trans: NN}, parameters: {macro_tile: [48, 128, 16], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: c64_c64_NT_32x128x16_tma_w1x8_c1x1_s4_o1, family: {type: c64, output: c64, trans: NT}, parameters: {macro_tile: [32, 128, 16], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.108, 0.751, 1.02, 2.04, 0.0723, 0.0821, 0.159, 0.0141, 3.11, 2.57, 0.166, 1.71, 0.0401, 0.00815, 0.0771, 0.0109, 0.00502, 3.0, 0.667, 0.1, 5.39, 0.174, 0.0648]}
-- {name: c64_c64_NT_32x128x16_tma_w1x8_c1x1_s4_o1_stream, family: {type: c64, output: c64, trans: NT}, parameters: {macro_tile: [32, 128, 16], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: c64_c64_NT_48x128x16_tma_w1x8_c1x1_s4_o1, family: {type: c64, output: c64, trans: NT}, parameters: {macro_tile: [48, 128, 16], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.104, 0.867, 1.5, 3.67, 0.105, 0.0913, 0.154, 0.0154, 6.03, 0.428, 0.254, 2.56, 0.0461, 0.0175, 0.117, 0.0107, 0.00484, 3.0, 0.667, 0.1, 7.67, 0.298, 0.0276]}
-- {name: c64_c64_NT_64x128x32_tma_w1x8_c1x1_s2_o1_stream, family: {type: c64, output: c64, trans: NT}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 2, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}, costs: [0.102, 0.886, 3.83, 5.21, 0.293, 0.0803, 0.105, 0.0136, 6.98, 0.359, 0.337, 3.41, 0.186, 0.0967, 0.316, 0.01, 0.00584, 3.0, 0.667, 0.1, 5.56, 0.36, 0.0315]}
-- {name: c64_c64_NT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, family: {type: c64, output: c64, trans: NT}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.407, 0.331, 0.423, 0.205, 0.0178, 0.221, 0.395, 0.00946, 1.89, 2.02, 0.036, 0.427, 0.0133, 0.00924, 0.0475, 0.0544, 0.00826, 3.0, 0.667, 0.1, 2.65, 0.529, 0.0279]}
-- {name: c64_c64_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, family: {type: c64, output: c64, trans: TN}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}}
-- {name: c64_c64_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, family: {type: c64, output: c64, trans: TN}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
-- {name: c64_c64_TT_32x128x16_tma_w1x8_c1x1_s4_o1, family: {type: c64, output: c64, trans: TT}, parameters: {macro_tile: [32, 128, 16], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: c32_c32_TN_64x64x8_i16x8x4_w2x2_v2x2_s2_o2_guarded_stream, family: {type: c32, output: c32, trans: TN}, parameters: {macro_tile: [64, 64, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 2, stream_k: true}}
+- {name: c32_c32_TT_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: TT}, parameters: {macro_tile: [32, 32, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.444, 0.341, 0.106, 0.194, 0.00774, 0.284, 0.435, 0.0234, 1.28, 1.55, 0.0203, 0.0974, 0.00359, 0.00185, 0.014, 0.0258, 0.0363, 3.0, 0.667, 0.1, 1.13, 0.192, 0.0189, 0.338, 0.367, 0.242]}
+- {name: c32_c32_TT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, family: {type: c32, output: c32, trans: TT}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.433, 0.468, 0.335, 0.0928, 0.0238, 0.201, 0.752, 0.011, 1.75, 0.826, 0.0204, 0.123, 0.0148, 0.0111, 0.0192, 0.0503, 0.00829, 3.0, 0.667, 0.1, 1.13, 0.662, 0.0114, 0.139, 0.355, 0.241]}
+- {name: c32_c32_TT_64x64x8_i16x8x4_w2x2_v2x2_s2_o2_guarded, family: {type: c32, output: c32, trans: TT}, parameters: {macro_tile: [64, 64, 8], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [0.556, 2.04, 0.469, 1.27, 0.0234, 0.246, 0.228, 0.0128, 1.22, 0.301, 0.0894, 0.781, 0.0279, 0.0154, 0.0352, 0.0209, 0.00642, 3.8, 0.596, 0.1, 0.812, 0.196, 0.0176, 0.254, 0.395, 0.21]}
+- {name: c64_c64_TT_32x128x16_tma_w1x8_c1x1_s4_o1, family: {type: c64, output: c64, trans: TT}, parameters: {macro_tile: [32, 128, 16], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.106, 0.833, 1.07, 2.17, 0.0375, 0.115, 0.174, 0.0113, 2.88, 0.412, 0.169, 1.71, 0.0658, 0.0276, 0.067, 0.0143, 0.00343, 3.0, 0.667, 0.1, 7.82, 0.152, 0.04, 0.412, 0.447, 0.312]}
+- {name: c64_c64_TT_48x128x16_tma_w1x8_c1x1_s4_o1, family: {type: c64, output: c64, trans: TT}, parameters: {macro_tile: [48, 128, 16], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.102, 0.942, 1.58, 3.61, 0.0585, 0.106, 0.174, 0.0122, 3.48, 0.452, 0.257, 2.56, 0.0803, 0.0262, 0.101, 0.0102, 0.00443, 3.0, 0.667, 0.1, 8.88, 0.199, 0.0347, 0.452, 0.27, 0.312]}
+- {name: c64_c64_TT_64x128x32_tma_w1x8_c1x1_s2_o1, family: {type: c64, output: c64, trans: TT}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 2, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.101, 0.939, 4.05, 5.43, 0.178, 0.129, 0.132, 0.0124, 4.5, 0.412, 0.342, 3.41, 0.279, 0.104, 0.257, 0.0122, 0.00458, 3.0, 0.667, 0.1, 6.8, 0.481, 0.0378, 0.412, 0.278, 0.311]}
+- {name: c64_c64_TT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, family: {type: c64, output: c64, trans: TT}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.391, 0.297, 0.463, 0.0982, 0.0219, 0.124, 0.625, 0.01, 2.13, 0.316, 0.0272, 0.427, 0.0125, 0.0284, 0.0183, 0.042, 0.0079, 3.0, 0.667, 0.1, 0.693, 0.719, 0.0255, 0.68, 2.03, 0.197]}
 - {name: c64_c64_TT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, family: {type: c64, output: c64, trans: TT}, parameters: {macro_tile: [64, 16, 16], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
-- {name: f16_f16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: f16_f16_NN_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}}
-- {name: f16_f16_NN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
-- {name: f16_f16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: f16_f16_NN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f16_f16_NN_128x96x64_tma_w8x1_c2x1_s6_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [128, 96, 64], main_loop: tma, waves: [8, 1], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: true}}
-- {name: f16_f16_NN_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.39, 0.182, 0.103, 0.416, 0.0128, 0.447, 1.72, 0.0172, 1.31, 0.345, 0.00536, 0.12, 0.0125, 0.0033, 0.00917, 0.1, 0.00627, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03]}
+- {name: f16_f16_NN_128x16x128_tma_w8x1_c1x1_s5_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.123, 0.368, 0.133, 0.113, 0.0861, 0.211, 0.868, 0.00224, 1.57, 0.282, 0.0109, 0.737, 0.252, 0.00652, 0.0833, 0.0217, 0.00699, 2.04, 0.795, 0.1, 1.4, 0.0628, 0.0195, 0.282, 1.07, 0.199]}
+- {name: f16_f16_NN_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.38, 0.32, 0.106, 0.396, 0.0151, 0.412, 0.676, 0.021, 1.66, 0.562, 0.00532, 0.0336, 0.0202, 0.00249, 0.014, 0.1, 0.00556, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03, 0.173, 0.3, 0.3]}
 - {name: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}}
-- {name: f16_f16_NN_64x32x256_tma_w4x1_c1x1_s4_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 32, 256], main_loop: tma, waves: [4, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.194, 0.224, 0.25, 0.309, 0.149, 0.307, 0.204, 0.00172, 1.52, 0.67, 0.0093, 0.641, 0.152, 0.0256, 0.0259, 0.1, 0.00135, 1.87, 0.757, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: f16_f16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.133, 0.226, 0.199, 0.251, 0.116, 0.217, 0.803, 0.00188, 1.56, 0.312, 0.00568, 0.597, 0.286, 0.0173, 0.0552, 0.0133, 0.00209, 2.02, 0.869, 0.1, 1.36, 0.099, 0.0204, 0.312, 0.762, 0.122]}
+- {name: f16_f16_NN_64x32x256_tma_w4x1_c1x1_s4_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 32, 256], main_loop: tma, waves: [4, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.0844, 0.248, 0.313, 0.136, 0.11, 0.203, 0.93, 0.00227, 1.65, 0.308, 0.0109, 0.867, 0.298, 0.0294, 0.0568, 0.1, 0.00843, 2.1, 0.661, 0.1, 3.0, 0.333, 0.03, 0.308, 0.3, 0.3]}
 - {name: f16_f16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: f16_f16_NN_64x64x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.515, 2.01, 0.242, 0.295, 0.018, 0.407, 1.17, 0.0187, 0.866, 3.02, 0.0221, 0.198, 0.0256, 0.00774, 0.0146, 0.1, 0.00767, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NN_64x64x32_i16x8x16_w2x2_v4x8_s2_o1_exact, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [4, 8], stages: 2, swizzle: true, guarded: false, occupancy: 1}, costs: [0.487, 0.941, 0.172, 0.261, 0.00774, 0.35, 0.688, 0.0173, 1.78, 0.261, 0.0219, 0.213, 0.0154, 0.00773, 0.00777, 0.1, 0.00649, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NN_64x64x32_i16x8x16_w2x2_v4x8_s2_o1_guarded, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [4, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.448, 0.978, 0.137, 0.74, 0.00856, 0.38, 0.521, 0.0192, 1.34, 0.189, 0.0219, 0.11, 0.0101, 0.00774, 0.00819, 0.1, 0.00657, 2.5, 0.699, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: f16_f16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.245, 0.0963, 0.0171, 0.142, 0.261, 0.281, 0.378, 0.000437, 1.83, 0.343, 0.0554, 1.79, 0.174, 0.00257, 0.0236, 0.0505, 0.00648, 2.19, 0.618, 0.1, 1.43, 0.484, 0.0176]}
-- {name: f16_f16_NT_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.198, 0.0459, 0.0338, 0.0806, 0.175, 0.171, 0.325, 0.000664, 1.84, 0.638, 0.332, 1.8, 0.0719, 0.00224, 0.0834, 0.0385, 0.0103, 2.06, 0.574, 0.1, 1.11, 0.517, 0.0185]}
-- {name: f16_f16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}, costs: [0.262, 0.235, 0.0334, 0.195, 0.186, 0.264, 0.388, 0.000551, 1.87, 0.555, 0.0632, 1.8, 0.0789, 0.000789, 0.00615, 0.0512, 0.0212, 2.21, 0.536, 0.1, 1.22, 0.495, 0.0095]}
-- {name: f16_f16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false, stream_k: true}}
-- {name: f16_f16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: f16_f16_NT_128x32x128_tma_w8x1_c1x1_s4_o1_stream, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 32, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}, costs: [0.197, 0.182, 0.055, 0.488, 0.176, 0.289, 0.0997, 0.000868, 1.3, 0.888, 0.0136, 0.829, 0.158, 0.0712, 0.136, 0.0355, 0.0021, 2.08, 0.676, 0.1, 1.28, 0.446, 0.0216]}
-- {name: f16_f16_NT_128x64x128_tma_w1x4_c1x2_s4_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0582, 0.0705, 0.22, 0.0609, 0.213, 0.23, 0.403, 0.0011, 1.96, 0.435, 0.0476, 1.54, 0.0908, 0.00266, 0.0808, 0.1, 0.00505, 2.22, 0.574, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.139, 0.0935, 0.00974, 0.141, 0.203, 0.303, 0.38, 0.000434, 1.7, 0.487, 0.0355, 1.52, 0.16, 0.00118, 0.0038, 0.0475, 0.00875, 2.07, 0.651, 0.1, 1.41, 0.414, 0.00827]}
-- {name: f16_f16_NT_192x128x64_tma_w1x8_c1x2_s4_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.355, 0.279, 0.0831, 0.231, 0.189, 0.194, 0.412, 0.000966, 1.88, 0.428, 0.134, 1.89, 0.0398, 0.00194, 0.0659, 0.0493, 0.0167, 2.29, 0.544, 0.1, 1.41, 0.505, 0.0149]}
-- {name: f16_f16_NT_192x128x64_tma_w1x8_c2x1_s4_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}, costs: [0.183, 0.189, 0.319, 0.374, 0.0848, 0.27, 0.419, 0.000883, 1.9, 0.458, 0.0358, 1.91, 0.0881, 0.00167, 0.0387, 0.0607, 0.0273, 2.34, 0.525, 0.1, 1.39, 0.492, 0.00556]}
-- {name: f16_f16_NT_192x192x64_tma_w1x12_c1x2_s3_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [192, 192, 64], main_loop: tma, waves: [1, 12], stages: 3, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.186, 0.255, 0.427, 0.535, 0.0938, 0.199, 0.382, 0.00183, 1.96, 0.431, 0.13, 1.93, 0.0729, 0.00367, 0.217, 0.0565, 0.0198, 2.31, 0.538, 0.1, 1.3, 0.536, 0.0103]}
-- {name: f16_f16_NT_256x128x64_tma_w1x8_c1x2_s4_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.128, 0.14, 0.45, 0.197, 0.142, 0.164, 0.411, 0.00136, 2.27, 0.15, 0.244, 1.66, 0.0328, 0.00205, 0.0872, 0.0475, 0.0167, 2.3, 0.543, 0.1, 0.985, 0.534, 0.0165]}
-- {name: f16_f16_NT_256x128x64_tma_w1x8_c2x1_s4_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}, costs: [0.236, 0.293, 0.402, 0.532, 0.122, 0.273, 0.39, 0.000802, 1.97, 0.321, 0.103, 1.69, 0.0939, 0.00228, 0.0705, 0.0623, 0.0241, 2.47, 0.518, 0.1, 1.21, 0.498, 0.00739]}
-- {name: f16_f16_NT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}}
-- {name: f16_f16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}, costs: [0.211, 0.0296, 0.0165, 0.127, 0.185, 0.247, 0.369, 0.00113, 1.4, 0.239, 0.0144, 2.3, 0.176, 0.00519, 0.0305, 0.1, 0.0213, 3.02, 0.642, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.155, 0.0213, 0.0195, 0.0902, 0.253, 0.275, 0.49, 0.000644, 1.61, 0.527, 0.00999, 1.42, 0.243, 0.00636, 0.0274, 0.0405, 0.0125, 2.18, 0.64, 0.1, 1.39, 0.365, 0.00938]}
-- {name: f16_f16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f16_f16_NT_64x64x128_tma_w1x4_c1x2_s6_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0324, 0.0402, 0.107, 0.0287, 0.166, 0.169, 0.673, 0.00175, 1.84, 0.451, 0.0181, 1.48, 0.117, 0.0249, 0.0692, 0.1, 0.00346, 2.12, 0.601, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NT_64x64x32_i16x8x16_w2x2_v4x4_s2_o1_exact, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: false, occupancy: 1}, costs: [0.409, 0.802, 0.179, 0.278, 0.00828, 0.215, 0.997, 0.0179, 2.04, 0.256, 0.0218, 0.213, 0.0164, 0.0083, 0.0083, 0.1, 0.0066, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NT_64x64x32_i16x8x16_w2x2_v4x4_s2_o1_guarded, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.382, 0.594, 0.161, 0.732, 0.00916, 0.299, 0.706, 0.0169, 1.78, 0.272, 0.0222, 0.141, 0.0204, 0.0082, 0.00803, 0.1, 0.00585, 1.95, 0.659, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}, costs: [0.137, 0.0257, 0.0175, 0.0723, 0.124, 0.288, 0.377, 0.00105, 1.6, 0.352, 0.0105, 1.05, 0.107, 0.00248, 0.0131, 0.1, 0.0123, 2.73, 0.676, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_NT_96x128x64_tma_w1x8_c2x2_s6_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [96, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 2], swap_operands: false}, costs: [0.174, 0.432, 0.0329, 0.334, 0.131, 0.185, 0.396, 0.00264, 1.73, 0.541, 0.0704, 1.8, 0.0411, 0.00222, 0.037, 0.1, 0.0169, 2.11, 0.583, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: f16_f16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: f16_f16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}}
-- {name: f16_f16_TN_128x168x64_tma_w8x1_c1x2_s5_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 168, 64], main_loop: tma, waves: [8, 1], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: true}, costs: [0.114, 0.553, 0.23, 1.03, 0.0706, 0.15, 0.609, 0.00445, 1.87, 0.457, 0.212, 8.43, 0.0513, 0.0117, 0.117, 0.1, 0.0231, 1.88, 0.551, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_128x16x128_tma_w8x1_c1x1_s5_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.046, 0.0596, 0.241, 0.021, 0.0505, 0.313, 1.89, 0.00161, 1.58, 0.547, 0.00677, 0.484, 0.137, 0.00682, 0.0215, 0.0308, 0.00091, 1.91, 0.911, 0.1, 1.32, 0.458, 0.00746]}
-- {name: f16_f16_TN_128x200x64_tma_w8x1_c1x2_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 200, 64], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: true}, costs: [0.112, 0.692, 0.266, 1.6, 0.0985, 0.162, 0.529, 0.0039, 1.71, 0.312, 0.168, 11.6, 0.032, 0.0135, 0.146, 0.1, 0.0224, 2.03, 0.546, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_128x32x128_tma_w8x1_c1x1_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 32, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: f16_f16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: f16_f16_NN_64x64x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.51, 2.94, 0.188, 0.686, 0.118, 0.333, 0.94, 0.0199, 0.307, 2.92, 0.0225, 0.0935, 0.0144, 0.00583, 0.00974, 0.1, 0.0115, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03, 0.0877, 0.3, 0.3]}
+- {name: f16_f16_NN_64x64x32_i16x8x16_w2x2_v4x8_s2_o1_exact, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [4, 8], stages: 2, swizzle: true, guarded: false, occupancy: 1}, costs: [0.47, 1.66, 0.201, 0.212, 0.00799, 0.257, 0.896, 0.0206, 0.934, 0.173, 0.0212, 0.213, 0.0154, 0.00772, 0.00776, 0.1, 0.00675, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03, 0.211, 0.3, 0.3]}
+- {name: f16_f16_NN_64x64x32_i16x8x16_w2x2_v4x8_s2_o1_guarded, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [4, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.427, 2.34, 0.192, 0.544, 0.01, 0.283, 0.611, 0.0191, 0.718, 0.184, 0.0223, 0.232, 0.0139, 0.0076, 0.00715, 0.1, 0.00829, 1.79, 0.496, 0.1, 3.0, 0.333, 0.03, 0.188, 0.3, 0.3]}
+- {name: f16_f16_NN_64x8x256_tma_w4x1_c1x1_s5_o1, family: {type: f16, output: f16, trans: NN}, parameters: {macro_tile: [64, 8, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.186, 0.363, 0.119, 0.0942, 0.0699, 0.217, 0.637, 0.00218, 1.57, 0.376, 0.00274, 0.361, 0.258, 0.0296, 0.0753, 0.0177, 0.00102, 1.99, 1.02, 0.1, 1.26, 0.151, 0.0277, 0.376, 0.603, 0.168]}
+- {name: f16_f16_NT_128x128x64_tma_w1x8_c2x2_s6_o1_stream, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 2], swap_operands: false, stream_k: true}, costs: [0.0707, 0.847, 0.208, 0.488, 0.0232, 0.0625, 0.226, 0.113, 1.47, 0.291, 0.0767, 1.61, 0.0232, 0.0245, 0.0189, 0.0171, 0.00542, 1.97, 0.496, 0.1, 1.09, 0.286, 0.0255, 0.33, 2.28, 0.89]}
+- {name: f16_f16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: f16_f16_NT_64x64x128_tma_w1x4_c1x2_s6_o1_stream, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
+- {name: f16_f16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: f16, output: f16, trans: NT}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
+- {name: f16_f16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [112, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 4, min_size: [0, 0, 512]}, costs: [0.0367, 0.745, 0.259, 0.119, 0.0778, 0.208, 0.39, 0.00257, 1.72, 0.482, 0.063, 1.42, 0.291, 0.0342, 0.0623, 0.1, 0.0159, 2.04, 0.584, 0.1, 3.0, 0.333, 0.03, 0.482, 0.3, 0.3]}
+- {name: f16_f16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.18, 0.2, 0.0193, 0.253, 0.137, 0.176, 0.272, 0.00583, 1.7, 0.224, 0.212, 1.73, 0.16, 0.0124, 0.131, 0.0447, 0.00834, 2.34, 0.51, 0.1, 1.14, 0.286, 0.0201, 0.224, 2.15, 1.25]}
+- {name: f16_f16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.186, 0.235, 0.14, 0.284, 0.0197, 0.138, 0.232, 0.0308, 1.69, 0.295, 0.362, 1.78, 0.0501, 0.0059, 0.0821, 0.0318, 0.013, 2.34, 0.475, 0.1, 1.05, 0.243, 0.0216, 0.295, 2.38, 1.27]}
+- {name: f16_f16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}, costs: [0.208, 0.622, 0.0749, 0.364, 0.0297, 0.158, 0.264, 0.0224, 1.66, 0.316, 0.0684, 1.78, 0.0598, 0.00289, 0.0906, 0.0327, 0.0178, 2.41, 0.47, 0.1, 1.04, 0.258, 0.0124, 0.315, 2.44, 1.26]}
+- {name: f16_f16_TN_128x168x64_tma_w8x1_c1x2_s5_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 168, 64], main_loop: tma, waves: [8, 1], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: true}, costs: [0.137, 0.524, 0.294, 0.997, 0.033, 0.141, 0.663, 0.013, 1.66, 0.215, 0.129, 9.2, 0.035, 0.0112, 0.112, 0.1, 0.0139, 2.19, 0.455, 0.1, 3.0, 0.333, 0.03, 0.215, 0.3, 0.3]}
+- {name: f16_f16_TN_128x200x64_tma_w8x1_c1x2_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 200, 64], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: true}, costs: [0.142, 0.51, 0.357, 1.18, 0.0596, 0.135, 0.616, 0.0162, 1.65, 0.165, 0.136, 12.3, 0.0256, 0.0137, 0.133, 0.1, 0.00991, 2.3, 0.462, 0.1, 3.0, 0.333, 0.03, 0.165, 0.3, 0.3]}
+- {name: f16_f16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.225, 0.0522, 0.071, 0.343, 0.146, 0.134, 0.342, 0.0134, 1.72, 0.229, 0.18, 1.52, 0.129, 0.0127, 0.153, 0.0332, 0.00624, 2.35, 0.496, 0.1, 1.05, 0.252, 0.0186, 0.229, 1.08, 0.728]}
+- {name: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0785, 0.594, 0.0101, 0.0586, 0.124, 0.201, 0.36, 0.00809, 1.53, 0.224, 0.014, 1.51, 0.176, 0.00612, 0.0745, 0.0471, 0.00591, 2.26, 0.641, 0.1, 1.14, 0.262, 0.0147, 0.224, 1.37, 0.868]}
 - {name: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 64, 64], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f16_f16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 96, 64], main_loop: tma, waves: [8, 1], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: true}, costs: [0.082, 0.509, 0.195, 0.735, 0.109, 0.277, 0.53, 0.00157, 1.73, 0.504, 0.0303, 2.28, 0.054, 0.00324, 0.0206, 0.0467, 0.0224, 2.06, 0.495, 0.1, 0.73, 0.51, 0.00778]}
-- {name: f16_f16_TN_160x128x64_tma_w1x8_c1x2_s5_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [160, 128, 64], main_loop: tma, waves: [1, 8], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0571, 1.7, 0.248, 0.329, 0.123, 0.184, 0.201, 0.00251, 1.91, 0.114, 0.121, 1.71, 0.0477, 0.00738, 0.0596, 0.1, 0.0164, 1.82, 0.597, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_192x128x64_tma_w1x8_c1x2_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: f16_f16_TN_208x128x64_tma_w1x8_c2x1_s4_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [208, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.137, 3.08, 0.342, 0.78, 0.166, 0.289, 0.0582, 0.00201, 1.42, 0.147, 0.151, 0.77, 0.0625, 0.0365, 0.0211, 0.1, 0.0229, 1.89, 0.591, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_224x128x64_tma_w1x8_c1x1_s4_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [224, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0716, 3.02, 0.374, 0.392, 0.229, 0.296, 0.0542, 0.00167, 1.43, 0.122, 0.117, 0.895, 0.169, 0.0385, 0.0263, 0.1, 0.0123, 2.0, 0.607, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_224x128x64_tma_w1x8_c1x2_s4_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [224, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0533, 2.55, 0.415, 0.389, 0.148, 0.183, 0.243, 0.00322, 1.89, 0.103, 0.132, 1.59, 0.0362, 0.0126, 0.0328, 0.1, 0.0213, 1.93, 0.593, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_224x64x64_tma_w1x4_c1x1_s5_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [224, 64, 64], main_loop: tma, waves: [1, 4], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.182, 1.32, 0.0788, 0.306, 0.242, 0.331, 0.0686, 0.0013, 1.54, 0.16, 0.0698, 1.18, 0.215, 0.0288, 0.00821, 0.1, 0.00414, 2.06, 0.656, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [32, 64, 128], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0735, 0.0852, 0.0525, 0.0666, 0.155, 0.231, 0.883, 0.0149, 1.71, 0.4, 0.00866, 1.45, 0.146, 0.0175, 0.0123, 0.1, 0.00256, 1.81, 0.736, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [32, 64, 128], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 6}, costs: [0.0174, 0.363, 0.113, 0.029, 0.108, 0.221, 0.681, 0.0195, 1.44, 0.542, 0.00671, 1.43, 0.135, 0.0175, 0.00889, 0.1, 0.0021, 1.93, 0.749, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [48, 64, 128], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0782, 0.194, 0.0782, 0.173, 0.177, 0.269, 0.753, 0.00308, 1.69, 0.369, 0.0148, 1.28, 0.166, 0.0209, 0.0162, 0.1, 0.00827, 1.94, 0.698, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [48, 64, 128], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 6}, costs: [0.0299, 0.703, 0.122, 0.0684, 0.144, 0.267, 0.192, 0.00426, 1.21, 0.631, 0.0118, 1.26, 0.16, 0.0209, 0.0344, 0.1, 0.00431, 2.05, 0.704, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_64x16x256_tma_w4x1_c1x1_s5_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.206, 0.134, 0.195, 0.153, 0.0932, 0.314, 1.53, 0.00115, 1.49, 0.736, 0.00522, 0.388, 0.189, 0.0226, 0.00621, 0.0268, 0.00065, 1.79, 0.956, 0.1, 1.23, 0.308, 0.0107]}
-- {name: f16_f16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: f16_f16_TN_64x64x32_i16x8x16_w2x2_v8x8_s2_o1_exact, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [8, 8], stages: 2, swizzle: true, guarded: false, occupancy: 1}, costs: [0.492, 0.9, 0.189, 0.231, 0.00727, 0.396, 0.734, 0.0188, 1.46, 0.25, 0.0216, 0.213, 0.0144, 0.00719, 0.00735, 0.1, 0.00678, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_64x64x32_i16x8x16_w2x2_v8x8_s2_o1_guarded, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [8, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.404, 0.848, 0.162, 0.869, 0.00768, 0.498, 0.311, 0.0198, 1.66, 0.243, 0.0218, 0.228, 0.0172, 0.00733, 0.00759, 0.1, 0.00709, 1.47, 0.633, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TN_64x8x256_tma_w4x1_c1x1_s5_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 8, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.279, 0.345, 0.0947, 0.0474, 0.0136, 0.318, 0.24, 0.00131, 1.3, 0.924, 0.00265, 0.217, 0.192, 0.021, 0.00857, 0.0212, 0.000608, 1.83, 0.974, 0.1, 1.27, 0.268, 0.0137]}
-- {name: f16_f16_TN_64x8x256_tma_w4x1_c1x1_s5_o1_stream, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 8, 256], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: f16_f16_TN_96x128x64_tma_w1x8_c2x2_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [96, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 2], swap_operands: false}}
-- {name: f16_f16_TN_96x64x128_tma_w1x4_c1x2_s5_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [96, 64, 128], main_loop: tma, waves: [1, 4], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0779, 0.18, 0.168, 0.113, 0.228, 0.2, 0.614, 0.00286, 1.97, 0.242, 0.0273, 1.37, 0.092, 0.0309, 0.0344, 0.1, 0.0048, 2.09, 0.585, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TT_128x128x64_tma_w1x8_c1x2_s6_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: f16_f16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [128, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: false}}
-- {name: f16_f16_TT_128x16x128_tma_w8x1_c1x1_s4_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.0462, 0.0927, 0.132, 0.048, 0.156, 0.267, 1.26, 0.00603, 1.45, 0.803, 0.00977, 0.633, 0.21, 0.0251, 0.21, 0.0231, 0.0237, 2.17, 0.729, 0.1, 1.48, 0.386, 0.0199]}
-- {name: f16_f16_TT_128x64x128_tma_w1x4_c1x2_s4_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [128, 64, 128], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: f16_f16_TT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 1}}
+- {name: f16_f16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [128, 96, 64], main_loop: tma, waves: [8, 1], stages: 6, occupancy: 1, cluster: [2, 1], swap_operands: true}, costs: [0.0821, 0.564, 0.157, 0.725, 0.0133, 0.163, 0.569, 0.0259, 1.65, 0.232, 0.0493, 2.22, 0.0736, 0.00689, 0.09, 0.0269, 0.0166, 2.25, 0.462, 0.1, 1.04, 0.251, 0.00952, 0.232, 2.03, 0.93]}
+- {name: f16_f16_TN_144x128x64_tma_w1x8_c1x2_s5_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [144, 128, 64], main_loop: tma, waves: [1, 8], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0649, 1.44, 0.275, 0.483, 0.0288, 0.148, 0.376, 0.0152, 1.61, 0.138, 0.0878, 1.69, 0.0476, 0.0286, 0.073, 0.1, 0.0171, 2.22, 0.496, 0.1, 3.0, 0.333, 0.03, 0.138, 0.3, 0.3]}
+- {name: f16_f16_TN_160x128x64_tma_w1x8_c1x2_s5_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [160, 128, 64], main_loop: tma, waves: [1, 8], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0517, 1.12, 0.297, 0.323, 0.0347, 0.151, 0.289, 0.0133, 1.81, 0.151, 0.0818, 2.13, 0.0346, 0.00827, 0.0909, 0.1, 0.0171, 2.08, 0.481, 0.1, 3.0, 0.333, 0.03, 0.151, 0.3, 0.3]}
+- {name: f16_f16_TN_176x128x64_tma_w1x8_c1x2_s5_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [176, 128, 64], main_loop: tma, waves: [1, 8], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0439, 1.96, 0.34, 0.351, 0.0261, 0.146, 0.228, 0.0176, 1.93, 0.187, 0.0881, 1.64, 0.0399, 0.0326, 0.101, 0.1, 0.0173, 2.35, 0.488, 0.1, 3.0, 0.333, 0.03, 0.187, 0.3, 0.3]}
+- {name: f16_f16_TN_192x128x64_tma_w1x8_c1x2_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.273, 0.454, 0.163, 0.361, 0.0555, 0.138, 0.27, 0.0127, 1.62, 0.294, 0.246, 1.73, 0.0333, 0.00493, 0.169, 0.0315, 0.0148, 2.56, 0.471, 0.1, 1.21, 0.268, 0.00799, 0.294, 3.04, 1.39]}
+- {name: f16_f16_TN_192x128x64_tma_w1x8_c2x1_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [192, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}, costs: [0.242, 0.55, 0.177, 0.478, 0.0277, 0.171, 0.296, 0.0115, 1.64, 0.288, 0.0864, 1.73, 0.0663, 0.00379, 0.18, 0.0441, 0.0183, 2.55, 0.465, 0.1, 1.32, 0.263, 0.0049, 0.288, 2.93, 1.31]}
+- {name: f16_f16_TN_192x192x64_tma_w1x12_c1x2_s3_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [192, 192, 64], main_loop: tma, waves: [1, 12], stages: 3, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.208, 0.288, 0.504, 0.609, 0.0297, 0.147, 0.312, 0.0368, 1.8, 0.28, 0.049, 1.67, 0.0596, 0.00602, 0.216, 0.0391, 0.00875, 2.77, 0.461, 0.1, 1.4, 0.279, 0.00481, 0.28, 4.75, 1.88]}
+- {name: f16_f16_TN_224x128x64_tma_w1x8_c1x1_s4_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [224, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0709, 0.846, 0.41, 0.463, 0.0333, 0.186, 0.227, 0.00433, 1.65, 0.262, 0.127, 1.77, 0.146, 0.0385, 0.131, 0.1, 0.0183, 2.78, 0.467, 0.1, 3.0, 0.333, 0.03, 0.262, 0.3, 0.3]}
+- {name: f16_f16_TN_224x128x64_tma_w1x8_c1x2_s4_o1_min0x0x512, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [224, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false, min_size: [0, 0, 512]}, costs: [0.0552, 0.759, 0.425, 0.295, 0.0309, 0.155, 0.267, 0.00939, 2.15, 0.159, 0.0921, 2.31, 0.0381, 0.0135, 0.123, 0.1, 0.023, 2.14, 0.483, 0.1, 3.0, 0.333, 0.03, 0.159, 0.3, 0.3]}
+- {name: f16_f16_TN_256x128x64_tma_w1x8_c1x2_s4_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [256, 128, 64], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0836, 0.116, 0.397, 0.114, 0.0377, 0.132, 0.278, 0.00427, 1.84, 0.314, 0.589, 1.64, 0.0378, 0.00659, 0.244, 0.0333, 0.0182, 2.6, 0.472, 0.1, 1.48, 0.277, 0.00504, 0.314, 4.01, 1.53]}
+- {name: f16_f16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [32, 64, 128], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0293, 0.471, 0.127, 0.052, 0.0737, 0.122, 0.923, 0.0286, 1.64, 0.298, 0.0103, 1.87, 0.189, 0.0175, 0.0139, 0.1, 0.00247, 1.98, 0.679, 0.1, 3.0, 0.333, 0.03, 0.298, 0.3, 0.3]}
+- {name: f16_f16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [32, 64, 128], main_loop: tma, waves: [1, 4], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 6}, costs: [0.0116, 0.707, 0.148, 0.0277, 0.0567, 0.104, 0.404, 0.0419, 1.48, 0.397, 0.00842, 1.77, 0.212, 0.0175, 0.00574, 0.1, 0.000974, 1.99, 0.726, 0.1, 3.0, 0.333, 0.03, 0.397, 0.3, 0.3]}
+- {name: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [48, 64, 128], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.039, 0.298, 0.123, 0.0522, 0.133, 0.161, 1.18, 0.00228, 1.82, 0.229, 0.015, 1.73, 0.21, 0.0209, 0.0215, 0.1, 0.0147, 2.11, 0.582, 0.1, 3.0, 0.333, 0.03, 0.229, 0.3, 0.3]}
+- {name: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [48, 64, 128], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 6}, costs: [0.0118, 0.552, 0.139, 0.0234, 0.129, 0.155, 0.961, 0.00266, 1.63, 0.347, 0.00974, 1.62, 0.228, 0.0209, 0.0265, 0.1, 0.0118, 2.16, 0.605, 0.1, 3.0, 0.333, 0.03, 0.347, 0.3, 0.3]}
+- {name: f16_f16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}, costs: [0.207, 0.044, 0.00529, 0.303, 0.146, 0.184, 0.296, 0.00237, 1.58, 0.073, 0.00953, 2.58, 0.177, 0.0135, 0.0618, 0.1, 0.0152, 2.84, 0.615, 0.1, 3.0, 0.333, 0.03, 0.0238, 0.3, 0.3]}
+- {name: f16_f16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.134, 0.065, 0.0272, 0.0364, 0.198, 0.179, 0.521, 0.000473, 1.68, 0.187, 0.199, 1.55, 0.294, 0.0223, 0.0553, 0.0314, 0.016, 2.37, 0.632, 0.1, 1.18, 0.086, 0.0307, 0.187, 1.06, 0.584]}
+- {name: f16_f16_TN_64x64x128_tma_w1x4_c1x2_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0301, 0.176, 0.1, 0.0263, 0.0883, 0.112, 0.463, 0.00454, 1.69, 0.241, 0.315, 1.54, 0.155, 0.0302, 0.116, 0.0256, 0.00892, 2.27, 0.528, 0.1, 1.24, 0.135, 0.0175, 0.241, 0.734, 0.598]}
+- {name: f16_f16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}, costs: [0.125, 0.372, 0.0113, 0.0378, 0.103, 0.193, 0.337, 0.000886, 1.49, 0.152, 0.0682, 1.16, 0.125, 0.00737, 0.0348, 0.1, 0.0151, 2.72, 0.604, 0.1, 3.0, 0.333, 0.03, 0.146, 0.3, 0.3]}
+- {name: f16_f16_TN_96x128x64_tma_w1x8_c2x2_s6_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [96, 128, 64], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [2, 2], swap_operands: false}, costs: [0.11, 0.511, 0.139, 0.665, 0.0183, 0.169, 0.399, 0.00933, 1.48, 0.351, 0.0692, 1.89, 0.0452, 0.00931, 0.0663, 0.1, 0.0206, 2.29, 0.473, 0.1, 3.0, 0.333, 0.03, 0.105, 0.3, 0.3]}
+- {name: f16_f16_TN_96x64x128_tma_w1x4_c1x2_s5_o1, family: {type: f16, output: f16, trans: TN}, parameters: {macro_tile: [96, 64, 128], main_loop: tma, waves: [1, 4], stages: 5, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0555, 0.53, 0.174, 0.124, 0.122, 0.107, 0.548, 0.016, 1.77, 0.227, 0.0411, 1.66, 0.127, 0.0309, 0.0906, 0.1, 0.00537, 2.27, 0.51, 0.1, 3.0, 0.333, 0.03, 0.227, 0.3, 0.3]}
+- {name: f16_f16_TT_128x16x128_tma_w8x1_c1x1_s4_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [128, 16, 128], main_loop: tma, waves: [8, 1], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.0545, 0.322, 0.212, 0.0651, 0.124, 0.185, 0.854, 0.0175, 1.61, 0.24, 0.00985, 0.716, 0.262, 0.0177, 0.146, 0.0263, 0.0338, 2.43, 0.792, 0.1, 1.44, 0.0693, 0.0161, 0.24, 0.79, 0.313]}
 - {name: f16_f16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 128, 64], main_loop: tma, waves: [1, 4], stages: 4, occupancy: 2, cluster: [1, 1], swap_operands: false, prefetch: 4}}
-- {name: f16_f16_TT_64x16x256_tma_w4x1_c1x1_s3_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 3, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.0568, 0.181, 0.25, 0.154, 0.443, 0.384, 0.225, 0.00583, 1.39, 0.607, 0.00533, 0.288, 0.227, 0.0784, 0.119, 0.0394, 0.0116, 2.28, 0.678, 0.1, 1.35, 0.13, 0.0196]}
-- {name: f16_f16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: f16_f16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f16_f16_TT_64x64x32_i16x8x16_w2x2_v8x4_s2_o1_exact, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [8, 4], stages: 2, swizzle: true, guarded: false, occupancy: 1}, costs: [0.518, 0.993, 0.168, 0.229, 0.00775, 0.331, 0.832, 0.0172, 1.76, 0.233, 0.0216, 0.213, 0.0154, 0.00771, 0.00773, 0.1, 0.0068, 3.0, 0.667, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TT_64x64x32_i16x8x16_w2x2_v8x4_s2_o1_guarded, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [8, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.481, 0.651, 0.186, 0.383, 0.00888, 0.33, 0.864, 0.0167, 1.92, 0.304, 0.0219, 0.323, 0.0248, 0.0078, 0.00705, 0.1, 0.00776, 1.64, 0.421, 0.1, 3.0, 0.333, 0.03]}
-- {name: f16_f16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: f32_f32_NN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [0.777, 3.09, 0.547, 0.412, 0.0312, 0.114, 0.519, 0.0279, 1.29, 0.168, 0.0693, 0.144, 0.00875, 0.00252, 0.0313, 0.0114, 0.00264, 3.0, 0.667, 0.1, 0.431, 0.401, 0.0108]}
-- {name: f32_f32_NN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded_stream, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2, stream_k: true}}
-- {name: f32_f32_NN_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [32, 32, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.456, 0.175, 0.105, 0.239, 0.00458, 0.497, 0.636, 0.0557, 1.27, 0.568, 0.0117, 0.0364, 0.00835, 0.00119, 0.00457, 0.0538, 0.00274, 3.0, 0.667, 0.1, 0.826, 0.729, 0.0123]}
-- {name: f32_f32_NN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: fma, waves: [1, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.515, 0.15, 0.21, 0.0947, 0.0148, 0.199, 0.41, 0.0153, 1.58, 0.826, 0.0103, 0.0471, 0.0359, 0.00699, 0.0484, 0.0112, 0.0042, 3.79, 0.485, 0.1, 1.07, 0.472, 0.0191]}
-- {name: f32_f32_NN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [64, 128, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [1.06, 2.99, 0.131, 0.498, 0.0281, 0.205, 0.404, 0.0156, 0.72, 0.217, 0.071, 0.417, 0.0197, 0.00377, 0.069, 0.0101, 0.00224, 1.62, 0.517, 0.1, 0.484, 0.416, 0.0112]}
-- {name: f32_f32_NN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.522, 0.386, 0.241, 0.162, 0.0113, 0.234, 0.701, 0.0156, 1.14, 0.214, 0.0107, 0.0952, 0.0815, 0.00305, 0.0097, 0.0763, 0.00328, 3.81, 0.49, 0.1, 1.02, 1.13, 0.0262]}
+- {name: f16_f16_TT_64x16x256_tma_w4x1_c1x1_s3_o1, family: {type: f16, output: f16, trans: TT}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 3, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.0729, 0.24, 0.446, 0.0591, 0.326, 0.289, 0.147, 0.00606, 1.6, 0.243, 0.005, 0.469, 0.38, 0.0471, 0.0267, 0.0185, 0.0337, 2.51, 0.847, 0.1, 1.44, 0.121, 0.0172, 0.243, 0.309, 0.304]}
+- {name: f32_f32_NN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [0.835, 2.79, 0.539, 0.785, 0.0287, 0.157, 0.383, 0.0155, 1.06, 0.272, 0.0883, 0.213, 0.0138, 0.0037, 0.0285, 0.00921, 0.00462, 3.0, 0.667, 0.1, 0.787, 0.248, 0.0114, 0.28, 4.06, 0.206]}
+- {name: f32_f32_NN_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [32, 32, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.401, 0.251, 0.117, 0.0729, 0.00408, 0.434, 0.804, 0.0573, 1.21, 0.311, 0.0103, 0.0606, 0.00483, 0.000738, 0.00412, 0.0382, 0.00313, 3.0, 0.667, 0.1, 0.754, 0.906, 0.0272, 0.764, 0.347, 0.205]}
+- {name: f32_f32_NN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [64, 128, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [0.964, 2.72, 0.28, 1.14, 0.0391, 0.136, 0.332, 0.0141, 0.631, 0.4, 0.0904, 0.349, 0.0295, 0.0203, 0.0523, 0.00699, 0.00469, 2.34, 0.522, 0.1, 0.729, 0.181, 0.0106, 0.385, 4.22, 0.402]}
+- {name: f32_f32_NN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.538, 0.211, 0.249, 0.254, 0.0085, 0.199, 0.474, 0.0197, 1.22, 0.633, 0.0108, 0.0854, 0.051, 0.00228, 0.00816, 0.047, 0.0032, 2.87, 0.561, 0.1, 1.16, 0.804, 0.0147, 0.354, 0.503, 0.444]}
 - {name: f32_f32_NN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded_stream, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 4, stream_k: true}}
-- {name: f32_f32_NN_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.519, 1.12, 0.248, 0.0643, 0.0129, 0.251, 0.59, 0.012, 1.83, 1.45, 0.0347, 0.124, 0.00981, 0.00363, 0.0151, 0.0307, 0.0052, 1.69, 0.581, 0.1, 0.312, 0.456, 0.00859]}
-- {name: f32_f32_NT_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded_stream, family: {type: f32, output: f32, trans: NT}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2, stream_k: true}}
-- {name: f32_f32_NT_64x16x32_i16x8x4_w4x1_v4x2_s2_o4_guarded, family: {type: f32, output: f32, trans: NT}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 2], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.58, 0.185, 0.201, 0.204, 0.0115, 0.188, 1.28, 0.0195, 1.32, 0.472, 0.0111, 0.0592, 0.0183, 0.0062, 0.0246, 0.0379, 0.00363, 2.72, 0.494, 0.1, 0.787, 0.702, 0.0415]}
+- {name: f32_f32_NN_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded, family: {type: f32, output: f32, trans: NN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.581, 1.98, 0.241, 0.0903, 0.0139, 0.218, 0.386, 0.018, 0.664, 1.15, 0.0351, 0.109, 0.00774, 0.0154, 0.00915, 0.0316, 0.00971, 2.36, 0.467, 0.1, 0.823, 0.284, 0.0106, 0.603, 2.41, 0.347]}
+- {name: f32_f32_NT_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, family: {type: f32, output: f32, trans: NT}, parameters: {macro_tile: [32, 32, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 4}}
+- {name: f32_f32_NT_64x16x32_i16x8x4_w4x1_v4x2_s2_o4_guarded, family: {type: f32, output: f32, trans: NT}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 2], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.558, 0.419, 0.222, 0.144, 0.0121, 0.109, 0.95, 0.033, 1.06, 0.437, 0.0107, 0.122, 0.021, 0.013, 0.0121, 0.0154, 0.00327, 2.79, 0.351, 0.1, 1.27, 0.271, 0.0191, 0.494, 0.593, 0.412]}
 - {name: f32_f32_NT_64x16x32_i16x8x4_w4x1_v4x2_s2_o4_guarded_stream, family: {type: f32, output: f32, trans: NT}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 2], stages: 2, swizzle: true, guarded: true, occupancy: 4, stream_k: true}}
-- {name: f32_f32_NT_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded, family: {type: f32, output: f32, trans: NT}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 3}}
-- {name: f32_f32_NT_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded_stream, family: {type: f32, output: f32, trans: NT}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
 - {name: f32_f32_TN_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [32, 32, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 4}}
-- {name: f32_f32_TN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: fma, waves: [1, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}}
-- {name: f32_f32_TN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded_stream, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: fma, waves: [1, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1, stream_k: true}}
-- {name: f32_f32_TN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [64, 128, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 2}}
-- {name: f32_f32_TN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded_stream, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [64, 128, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 2, stream_k: true}}
-- {name: f32_f32_TN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 4}}
-- {name: f32_f32_TN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded_stream, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [64, 16, 32], main_loop: staged, instruction: 16x8x4, waves: [4, 1], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 4, stream_k: true}}
-- {name: f32_f32_TN_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 3}}
-- {name: f32_f32_TN_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded_stream, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
-- {name: f32_f32_TT_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded, family: {type: f32, output: f32, trans: TT}, parameters: {macro_tile: [64, 128, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 2}}
-- {name: f32_f32_TT_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded_stream, family: {type: f32, output: f32, trans: TT}, parameters: {macro_tile: [64, 128, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 2, stream_k: true}}
-- {name: f64_f64_NN_128x128x32_tma_w1x8_c1x1_s3_o1, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 3, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.102, 0.922, 1.97, 4.21, 0.161, 0.06, 0.266, 0.0192, 2.75, 0.385, 0.331, 2.88, 0.0689, 0.0163, 0.201, 0.0169, 0.00683, 1.19, 0.569, 0.1, 0.669, 0.207, 0.0286]}
-- {name: f64_f64_NN_128x128x32_tma_w1x8_c1x1_s3_o1_stream, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 3, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f64_f64_NN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [0.854, 2.37, 0.426, 1.54, 0.0921, 0.152, 0.455, 0.0107, 1.52, 0.45, 0.163, 0.28, 0.0117, 0.00709, 0.0549, 0.0234, 0.0055, 3.0, 0.667, 0.1, 1.05, 0.336, 0.0332]}
-- {name: f64_f64_NN_32x128x32_tma_w1x8_c1x1_s4_o1, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [32, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.14, 0.496, 0.456, 1.05, 0.0638, 0.173, 0.081, 0.00425, 1.57, 1.02, 0.076, 0.581, 0.117, 0.00359, 0.0957, 0.0341, 0.00608, 1.87, 0.547, 0.1, 0.646, 0.295, 0.0561]}
-- {name: f64_f64_NN_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [32, 32, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.459, 0.237, 0.125, 0.298, 0.00696, 0.296, 0.608, 0.0111, 1.2, 0.331, 0.0254, 0.1, 0.00652, 0.00232, 0.00949, 0.0395, 0.00311, 3.0, 0.667, 0.1, 1.21, 0.491, 0.0847]}
-- {name: f64_f64_NN_64x128x32_tma_w1x8_c1x1_s4_o1, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.118, 0.632, 0.861, 2.1, 0.126, 0.152, 0.0843, 0.00543, 2.19, 1.33, 0.15, 1.13, 0.04, 0.00884, 0.182, 0.0273, 0.00657, 1.46, 0.543, 0.1, 0.547, 0.25, 0.0287]}
-- {name: f64_f64_NN_64x128x32_tma_w1x8_c1x1_s4_o1_stream, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f64_f64_NN_64x16x64_tma_w4x1_c1x1_s5_o1, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [64, 16, 64], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.125, 0.411, 0.331, 0.556, 0.129, 0.288, 0.0877, 0.00166, 1.19, 1.07, 0.0193, 0.156, 0.205, 0.00612, 0.0131, 0.043, 0.00778, 1.74, 0.947, 0.1, 1.2, 0.136, 0.0376]}
-- {name: f64_f64_NN_64x16x64_tma_w4x1_c1x1_s5_o1_stream, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [64, 16, 64], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: f64_f64_NN_64x64x16_i16x8x4_w2x2_v2x2_s2_o3_guarded, family: {type: f64, output: f64, trans: NN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.547, 0.581, 0.178, 1.04, 0.0204, 0.201, 0.329, 0.0096, 2.64, 1.18, 0.0725, 0.15, 0.00853, 0.00299, 0.0875, 0.0362, 0.0144, 1.4, 0.548, 0.1, 1.05, 0.168, 0.0519]}
-- {name: f64_f64_NT_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, family: {type: f64, output: f64, trans: NT}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2}}
-- {name: f64_f64_NT_32x128x32_tma_w1x8_c1x1_s4_o1_stream, family: {type: f64, output: f64, trans: NT}, parameters: {macro_tile: [32, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f64_f64_NT_64x128x32_tma_w1x8_c1x1_s4_o1_stream, family: {type: f64, output: f64, trans: NT}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f64_f64_NT_64x16x64_tma_w4x1_c1x1_s5_o1_stream, family: {type: f64, output: f64, trans: NT}, parameters: {macro_tile: [64, 16, 64], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: f64_f64_TN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2}}
-- {name: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [64, 16, 64], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}}
+- {name: f32_f32_TN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded_max1000000x64x1000000, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: fma, waves: [1, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1, max_size: [1000000, 64, 1000000]}, costs: [0.481, 0.479, 0.203, 0.0652, 0.0208, 0.253, 0.426, 0.0398, 1.3, 0.396, 0.00956, 0.107, 0.0285, 0.0172, 0.0338, 0.0138, 0.00412, 3.16, 0.662, 0.1, 1.16, 0.361, 0.0363, 0.482, 0.316, 0.25]}
+- {name: f32_f32_TN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded_stream_max1000000x64x1000000, family: {type: f32, output: f32, trans: TN}, parameters: {macro_tile: [32, 32, 32], main_loop: staged, instruction: fma, waves: [1, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1, stream_k: true, max_size: [1000000, 64, 1000000]}}
+- {name: f32_f32_TT_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded_stream, family: {type: f32, output: f32, trans: TT}, parameters: {macro_tile: [32, 32, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 4, stream_k: true}}
+- {name: f64_f64_TN_128x128x32_tma_w1x8_c1x1_s3_o1, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 3, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.103, 0.866, 2.06, 4.11, 0.158, 0.12, 0.285, 0.014, 1.71, 0.851, 0.326, 2.26, 0.194, 0.0463, 0.167, 0.0117, 0.00548, 1.6, 0.473, 0.1, 0.568, 0.133, 0.017, 0.851, 2.83, 0.203]}
+- {name: f64_f64_TN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 2}, costs: [0.783, 3.6, 0.268, 1.58, 0.047, 0.104, 0.212, 0.0392, 0.892, 0.619, 0.175, 0.307, 0.019, 0.0291, 0.216, 0.016, 0.00362, 3.0, 0.667, 0.1, 0.841, 0.33, 0.0235, 0.261, 1.68, 0.215]}
+- {name: f64_f64_TN_32x128x32_tma_w1x8_c1x1_s4_o1, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [32, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.125, 0.527, 0.508, 0.975, 0.0669, 0.151, 0.233, 0.011, 1.7, 0.364, 0.077, 0.539, 0.0892, 0.0236, 0.0422, 0.0222, 0.00705, 2.91, 0.444, 0.1, 0.829, 0.193, 0.0678, 0.364, 0.394, 0.16]}
+- {name: f64_f64_TN_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [32, 32, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [1, 1], stages: 2, swizzle: true, guarded: true, occupancy: 4}, costs: [0.414, 0.378, 0.13, 0.248, 0.00691, 0.229, 0.459, 0.0191, 1.28, 1.49, 0.0245, 0.105, 0.0212, 0.00235, 0.0104, 0.0456, 0.00291, 3.0, 0.667, 0.1, 1.38, 0.214, 0.0696, 0.675, 0.319, 0.258]}
+- {name: f64_f64_TN_64x128x32_tma_w1x8_c1x1_s4_o1, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.11, 0.71, 1.02, 1.99, 0.0792, 0.145, 0.212, 0.00703, 1.65, 0.599, 0.184, 0.998, 0.089, 0.02, 0.0944, 0.0175, 0.0074, 2.68, 0.457, 0.1, 0.665, 0.19, 0.0362, 0.599, 1.56, 0.198]}
+- {name: f64_f64_TN_64x128x32_tma_w1x8_c1x1_s4_o1_stream, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
+- {name: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [64, 16, 64], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.16, 0.418, 0.369, 0.62, 0.0932, 0.205, 0.169, 0.00259, 1.29, 0.221, 0.0229, 0.121, 0.144, 0.0116, 0.0213, 0.0202, 0.00416, 2.66, 0.536, 0.1, 1.26, 0.23, 0.0364, 0.221, 0.926, 0.124]}
 - {name: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1_stream, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [64, 16, 64], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: f64_f64_TN_64x64x16_i16x8x4_w2x2_v2x2_s2_o3_guarded_stream, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 3, stream_k: true}}
-- {name: f64_f64_TT_64x16x64_tma_w4x1_c1x1_s5_o1_stream, family: {type: f64, output: f64, trans: TT}, parameters: {macro_tile: [64, 16, 64], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: f8e4m3_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: f8e4m3, output: bf16, trans: NN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: f8e4m3_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: f8e4m3, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: f8e4m3_bf16_NT_64x64x256_tma_w1x4_c1x1_s6_o1, family: {type: f8e4m3, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.141, 0.26, 0.209, 0.435, 0.142, 0.276, 0.199, 0.00282, 2.05, 0.682, 0.0463, 2.01, 0.227, 0.0267, 0.0335, 0.0524, 0.00145, 1.92, 0.719, 0.524, 0.845, 0.533, 0.0133]}
-- {name: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f8e4m3_bf16_TN_128x256x128_tma_w1x8_c2x1_s4_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [128, 256, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}, costs: [0.116, 0.314, 0.526, 0.514, 0.139, 0.166, 0.336, 0.021, 2.7, 0.291, 0.0924, 4.0, 0.048, 0.0424, 0.038, 0.06, 0.00446, 1.93, 0.643, 0.621, 0.908, 0.549, 0.0195]}
-- {name: f8e4m3_bf16_TN_192x128x128_tma_w1x8_c1x2_s4_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [192, 128, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.12, 0.336, 0.297, 0.566, 0.138, 0.194, 0.309, 0.00858, 2.43, 0.347, 0.0698, 2.08, 0.0545, 0.0345, 0.0861, 0.0423, 0.00444, 2.08, 0.575, 0.676, 0.809, 0.552, 0.0132]}
-- {name: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0832, 0.49, 0.238, 0.146, 0.0322, 0.237, 0.839, 0.0306, 1.64, 0.426, 0.0165, 1.49, 0.0846, 0.0209, 0.0125, 0.1, 0.00277, 1.83, 0.811, 0.459, 3.0, 0.333, 0.03]}
-- {name: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 4}, costs: [0.0423, 0.564, 0.246, 0.0784, 0.0455, 0.224, 0.796, 0.0336, 1.39, 0.514, 0.0143, 1.43, 0.111, 0.0209, 0.0122, 0.1, 0.00283, 2.13, 0.84, 0.439, 3.0, 0.333, 0.03]}
-- {name: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 128, 128], main_loop: tma, waves: [1, 8], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0543, 0.412, 0.171, 0.169, 0.0182, 0.206, 0.213, 0.0536, 1.73, 0.66, 0.0368, 2.06, 0.198, 0.0188, 0.0144, 0.0555, 0.00281, 1.81, 0.693, 0.536, 0.964, 0.519, 0.0133]}
+- {name: f64_f64_TN_64x64x16_i16x8x4_w2x2_v2x2_s2_o3_guarded, family: {type: f64, output: f64, trans: TN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x4, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 3}, costs: [0.52, 2.62, 0.236, 0.288, 0.0133, 0.174, 0.316, 0.0294, 0.806, 1.26, 0.105, 0.341, 0.0198, 0.00437, 0.0406, 0.0249, 0.021, 2.42, 0.481, 0.1, 1.02, 0.206, 0.04, 1.02, 2.16, 0.308]}
+- {name: f64_f64_TT_64x128x32_tma_w1x8_c1x1_s4_o1, family: {type: f64, output: f64, trans: TT}, parameters: {macro_tile: [64, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: f8e4m3_bf16_NN_64x64x32_i16x8x16_w2x2_v8x16_s2_o1_guarded, family: {type: f8e4m3, output: bf16, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [8, 16], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [1.24, 0.92, 0.368, 0.286, 0.00447, 1.17, 0.723, 0.0168, 2.12, 0.295, 0.0222, 0.182, 0.00885, 0.00442, 0.00435, 0.153, 0.00638, 1.27, 0.53, 0.1, 1.67, 0.591, 0.0256, 0.259, 0.303, 0.336]}
+- {name: f8e4m3_bf16_NT_64x64x32_i16x8x16_w2x2_v8x8_s2_o1_guarded, family: {type: f8e4m3, output: bf16, trans: NT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [8, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.677, 0.875, 0.464, 1.07, 0.00468, 0.349, 0.39, 0.0168, 2.19, 0.365, 0.0222, 0.21, 0.00957, 0.00472, 0.00474, 0.101, 0.00651, 2.28, 0.651, 0.1, 0.639, 0.334, 0.0288, 0.364, 0.302, 0.192]}
+- {name: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.125, 0.447, 0.212, 0.561, 0.0649, 0.17, 0.236, 0.0127, 2.06, 0.278, 0.0692, 1.87, 0.117, 0.0267, 0.107, 0.0459, 0.00498, 2.1, 0.485, 0.815, 1.37, 0.245, 0.0222, 0.278, 2.63, 0.694]}
+- {name: f8e4m3_bf16_TN_128x256x128_tma_w1x8_c2x1_s4_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [128, 256, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [2, 1], swap_operands: false}, costs: [0.138, 0.393, 0.517, 0.743, 0.055, 0.148, 0.282, 0.0253, 2.41, 0.204, 0.109, 3.57, 0.0704, 0.0424, 0.105, 0.0323, 0.0088, 1.89, 0.484, 0.823, 1.71, 0.28, 0.00792, 0.204, 3.64, 0.736]}
+- {name: f8e4m3_bf16_TN_192x128x128_tma_w1x8_c1x2_s4_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [192, 128, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0868, 0.7, 0.293, 0.551, 0.0801, 0.143, 0.251, 0.0174, 2.47, 0.172, 0.103, 1.82, 0.0674, 0.0345, 0.139, 0.031, 0.00777, 1.78, 0.492, 0.817, 1.39, 0.287, 0.00808, 0.172, 3.49, 0.268]}
+- {name: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.127, 0.459, 0.252, 0.322, 0.046, 0.137, 0.888, 0.0223, 1.67, 0.233, 0.0165, 1.73, 0.08, 0.0209, 0.0102, 0.1, 0.00247, 2.05, 0.524, 0.782, 3.0, 0.333, 0.03, 0.233, 0.3, 0.3]}
+- {name: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 4}, costs: [0.0625, 0.729, 0.269, 0.141, 0.0412, 0.131, 0.747, 0.037, 1.51, 0.256, 0.0162, 1.77, 0.0957, 0.0209, 0.00966, 0.1, 0.00193, 2.18, 0.549, 0.778, 3.0, 0.333, 0.03, 0.256, 0.3, 0.3]}
+- {name: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 128, 128], main_loop: tma, waves: [1, 8], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0539, 0.664, 0.172, 0.207, 0.00742, 0.155, 0.255, 0.0308, 1.85, 0.27, 0.0481, 2.01, 0.103, 0.0188, 0.0604, 0.0383, 0.00273, 2.04, 0.524, 0.814, 1.19, 0.299, 0.0139, 0.27, 1.62, 0.448]}
 - {name: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1_stream, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 128, 128], main_loop: tma, waves: [1, 8], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f8e4m3_bf16_TN_64x16x256_tma_w4x1_c1x1_s10_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 10, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.0853, 0.173, 0.227, 0.0449, 0.0172, 0.268, 2.17, 0.00701, 1.38, 0.499, 0.00535, 0.297, 0.112, 0.0142, 0.00946, 0.0442, 0.00209, 2.29, 0.662, 0.604, 1.5, 0.912, 0.0234]}
-- {name: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}, costs: [0.119, 0.168, 0.104, 0.0604, 0.0198, 0.243, 0.26, 0.0296, 1.83, 0.301, 0.015, 1.34, 0.089, 0.0121, 0.0114, 0.1, 0.0148, 2.08, 0.849, 0.352, 3.0, 0.333, 0.03]}
-- {name: f8e4m3_bf16_TN_64x64x256_tma_w1x4_c1x1_s6_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0715, 0.46, 0.241, 0.15, 0.101, 0.254, 0.291, 0.0228, 1.74, 0.527, 0.0185, 1.71, 0.233, 0.0242, 0.0193, 0.0539, 0.00249, 1.71, 0.603, 0.657, 0.864, 0.486, 0.0115]}
-- {name: f8e4m3_bf16_TN_64x64x256_tma_w1x4_c1x1_s6_o1_stream, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: f8e4m3_bf16_TN_64x64x32_i16x8x16_w2x2_v16x16_s2_o1_guarded, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [16, 16], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.67, 0.849, 0.52, 0.292, 0.00416, 0.425, 1.68, 0.0171, 2.12, 0.349, 0.0219, 0.206, 0.00871, 0.0041, 0.0042, 0.0998, 0.00665, 2.71, 0.738, 0.1, 1.25, 0.321, 0.0223]}
-- {name: f8e4m3_bf16_TT_64x128x128_tma_w1x8_c1x1_s8_o1, family: {type: f8e4m3, output: bf16, trans: TT}, parameters: {macro_tile: [64, 128, 128], main_loop: tma, waves: [1, 8], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: i8_i32_NN_128x128x128_tma_w1x8_c1x1_s6_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: i8_i32_NN_48x64x256_tma_w1x4_c1x1_s7_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0692, 0.213, 0.124, 0.132, 0.175, 0.247, 0.535, 0.00433, 1.63, 0.347, 0.0284, 1.52, 0.134, 0.0209, 0.00901, 0.1, 0.0127, 1.98, 0.523, 0.625, 3.0, 0.333, 0.03]}
-- {name: i8_i32_NN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 4}, costs: [0.043, 0.328, 0.142, 0.0796, 0.166, 0.246, 0.53, 0.0041, 1.43, 0.374, 0.0229, 1.53, 0.154, 0.0209, 0.00855, 0.1, 0.0122, 2.13, 0.546, 0.637, 3.0, 0.333, 0.03]}
-- {name: i8_i32_NT_64x16x256_tma_w4x1_c1x1_s10_o1, family: {type: i8, output: i32, trans: NT}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 10, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.106, 0.766, 0.0845, 0.2, 0.0353, 0.315, 0.214, 0.00461, 1.43, 0.648, 0.0102, 0.2, 0.0831, 0.0142, 0.00973, 0.0488, 0.00445, 2.08, 0.599, 0.628, 1.05, 0.489, 0.024]}
-- {name: i8_i32_NT_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: i8, output: i32, trans: NT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: i8_i32_NT_64x64x32_i16x8x32_w2x2_v8x8_s2_o1_guarded_stream, family: {type: i8, output: i32, trans: NT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x32, waves: [2, 2], vector_width: [8, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1, stream_k: true}}
-- {name: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.207, 0.146, 0.0833, 0.183, 0.242, 0.284, 0.28, 0.0024, 2.29, 0.204, 0.208, 1.29, 0.172, 0.0267, 0.0215, 0.0575, 0.00255, 1.58, 0.676, 0.762, 1.42, 0.384, 0.0338]}
+- {name: f8e4m3_bf16_TN_64x16x256_tma_w4x1_c1x1_s10_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 10, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.167, 0.436, 0.149, 0.129, 0.0611, 0.217, 0.526, 0.00587, 1.52, 0.222, 0.00534, 0.661, 0.0914, 0.0142, 0.00878, 0.0211, 0.00252, 1.89, 0.54, 0.753, 1.41, 0.316, 0.0328, 0.222, 0.51, 0.151]}
+- {name: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}, costs: [0.171, 0.54, 0.0188, 0.065, 0.0717, 0.195, 0.257, 0.0042, 1.58, 0.374, 0.0155, 1.26, 0.0844, 0.0121, 0.0359, 0.1, 0.0123, 2.21, 0.534, 0.784, 3.0, 0.333, 0.03, 0.136, 0.3, 0.3]}
+- {name: f8e4m3_bf16_TN_64x64x256_tma_w1x4_c1x1_s6_o1, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.127, 0.367, 0.275, 0.318, 0.0514, 0.168, 0.502, 0.0215, 1.75, 0.257, 0.0198, 1.66, 0.136, 0.0242, 0.0187, 0.0323, 0.00154, 1.99, 0.541, 0.774, 0.658, 0.352, 0.048, 0.257, 1.13, 0.274]}
+- {name: f8e4m3_bf16_TN_64x64x32_i16x8x16_w2x2_v16x16_s2_o1_guarded_stream, family: {type: f8e4m3, output: bf16, trans: TN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [16, 16], stages: 2, swizzle: true, guarded: true, occupancy: 1, stream_k: true}, costs: [0.676, 2.21, 0.514, 1.24, 0.00418, 0.412, 0.522, 0.017, 1.37, 0.342, 0.0224, 0.187, 0.00863, 0.0041, 0.00418, 0.0997, 0.00662, 1.86, 0.456, 0.1, 0.749, 0.258, 0.02, 0.17, 0.332, 0.242]}
+- {name: f8e4m3_bf16_TT_64x64x32_i16x8x16_w2x2_v16x8_s2_o1_guarded, family: {type: f8e4m3, output: bf16, trans: TT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x16, waves: [2, 2], vector_width: [16, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.893, 0.834, 0.469, 0.792, 0.0044, 0.252, 0.745, 0.0167, 1.81, 0.323, 0.0224, 0.259, 0.00899, 0.0044, 0.00443, 0.103, 0.00672, 2.92, 0.69, 0.1, 1.1, 0.346, 0.0246, 0.244, 0.318, 0.239]}
+- {name: i8_i32_NN_128x128x128_tma_w1x8_c1x1_s6_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.108, 0.332, 0.13, 0.393, 0.019, 0.183, 0.258, 0.0122, 2.16, 0.111, 0.131, 1.33, 0.123, 0.0267, 0.14, 0.0532, 0.00773, 1.98, 0.588, 0.718, 1.33, 0.316, 0.0157, 0.111, 1.7, 0.457]}
+- {name: i8_i32_NN_192x128x128_tma_w1x8_c1x2_s4_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [192, 128, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.117, 0.412, 0.192, 0.625, 0.0108, 0.165, 0.264, 0.00445, 2.25, 0.125, 0.248, 2.75, 0.0522, 0.0345, 0.262, 0.0295, 0.00315, 1.93, 0.504, 0.766, 1.27, 0.293, 0.00696, 0.125, 3.01, 0.669]}
+- {name: i8_i32_NN_256x128x128_tma_w1x8_c1x2_s4_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [256, 128, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.134, 0.223, 0.238, 0.322, 0.0108, 0.16, 0.258, 0.00278, 2.54, 0.0954, 0.466, 2.73, 0.0771, 0.0424, 0.373, 0.0329, 0.00178, 1.96, 0.525, 0.749, 1.55, 0.294, 0.00882, 0.0954, 3.41, 0.533]}
+- {name: i8_i32_NN_48x64x256_tma_w1x4_c1x1_s7_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0481, 0.495, 0.13, 0.099, 0.146, 0.153, 0.536, 0.00732, 1.81, 0.192, 0.0247, 1.51, 0.197, 0.0209, 0.0181, 0.1, 0.0106, 1.97, 0.609, 0.721, 3.0, 0.333, 0.03, 0.192, 0.3, 0.3]}
+- {name: i8_i32_NN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 4}, costs: [0.0156, 0.637, 0.136, 0.0403, 0.152, 0.147, 0.488, 0.0107, 1.71, 0.181, 0.0169, 1.52, 0.208, 0.0209, 0.0202, 0.1, 0.00894, 2.04, 0.643, 0.709, 3.0, 0.333, 0.03, 0.181, 0.3, 0.3]}
+- {name: i8_i32_NN_64x128x128_tma_w1x8_c1x1_s8_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [64, 128, 128], main_loop: tma, waves: [1, 8], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0272, 0.197, 0.103, 0.0665, 0.0243, 0.144, 0.201, 0.037, 2.01, 0.142, 0.361, 1.66, 0.137, 0.0188, 0.0434, 0.0364, 0.0175, 1.93, 0.621, 0.707, 1.42, 0.275, 0.0144, 0.142, 1.21, 0.168]}
+- {name: i8_i32_NN_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}, costs: [0.114, 0.355, 0.0293, 0.0469, 0.0798, 0.191, 0.254, 0.00329, 1.8, 0.0814, 0.0266, 1.11, 0.102, 0.0121, 0.0415, 0.1, 0.015, 2.19, 0.598, 0.628, 3.0, 0.333, 0.03, 0.12, 0.3, 0.3]}
+- {name: i8_i32_NN_64x64x256_tma_w1x4_c1x1_s6_o1, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0306, 0.571, 0.118, 0.1, 0.158, 0.174, 0.32, 0.00445, 1.78, 0.178, 0.0225, 1.49, 0.184, 0.0242, 0.0592, 0.033, 0.013, 1.93, 0.59, 0.744, 1.32, 0.192, 0.013, 0.178, 1.02, 0.125]}
+- {name: i8_i32_NN_64x64x32_i16x8x32_w2x2_v8x16_s2_o1_guarded_stream, family: {type: i8, output: i32, trans: NN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x32, waves: [2, 2], vector_width: [8, 16], stages: 2, swizzle: true, guarded: true, occupancy: 1, stream_k: true}}
+- {name: i8_i32_NT_64x16x256_tma_w4x1_c1x1_s10_o1, family: {type: i8, output: i32, trans: NT}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 10, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.062, 0.962, 0.0924, 0.105, 0.0908, 0.228, 0.0989, 0.00387, 1.68, 0.262, 0.00994, 0.196, 0.145, 0.0142, 0.0102, 0.0143, 0.00318, 2.0, 0.729, 0.653, 1.02, 0.284, 0.0227, 0.262, 0.486, 0.107]}
+- {name: i8_i32_NT_64x64x32_i16x8x32_w2x2_v8x8_s2_o1_guarded, family: {type: i8, output: i32, trans: NT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x32, waves: [2, 2], vector_width: [8, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.528, 0.561, 0.102, 0.298, 0.00416, 0.143, 1.03, 0.0182, 2.41, 0.302, 0.0404, 0.471, 0.0046, 0.00429, 0.00821, 0.034, 0.015, 1.73, 0.734, 0.1, 1.06, 0.254, 0.0193, 0.379, 0.355, 0.251]}
 - {name: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: i8_i32_TN_192x128x128_tma_w1x8_c1x2_s4_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [192, 128, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.114, 0.309, 0.261, 0.479, 0.0286, 0.233, 0.283, 0.00572, 2.04, 0.448, 0.259, 2.77, 0.112, 0.0345, 0.184, 0.0544, 0.00416, 1.59, 0.595, 0.705, 1.28, 0.471, 0.0149]}
-- {name: i8_i32_TN_256x128x128_tma_w1x8_c1x2_s4_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [256, 128, 128], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.115, 0.277, 0.346, 0.424, 0.0236, 0.217, 0.294, 0.00644, 2.45, 0.43, 0.24, 2.61, 0.0582, 0.0424, 0.264, 0.0742, 0.0025, 1.51, 0.559, 0.788, 1.68, 0.452, 0.0158]}
 - {name: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false}}
 - {name: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [48, 64, 256], main_loop: tma, waves: [1, 4], stages: 7, occupancy: 1, cluster: [1, 1], swap_operands: false, prefetch: 4}}
-- {name: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 128, 128], main_loop: tma, waves: [1, 8], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0271, 0.753, 0.08, 0.0822, 0.161, 0.221, 0.202, 0.00243, 1.75, 0.629, 0.046, 1.52, 0.149, 0.0188, 0.0508, 0.0417, 0.00783, 1.67, 0.616, 0.641, 1.21, 0.498, 0.0324]}
+- {name: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 128, 128], main_loop: tma, waves: [1, 8], stages: 8, occupancy: 1, cluster: [1, 1], swap_operands: false}}
 - {name: i8_i32_TN_64x16x256_tma_w4x1_c1x1_s10_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 16, 256], main_loop: tma, waves: [4, 1], stages: 10, occupancy: 1, cluster: [1, 1], swap_operands: true}}
-- {name: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}, costs: [0.128, 0.12, 0.051, 0.109, 0.0983, 0.29, 0.275, 0.00293, 1.7, 0.276, 0.0379, 1.48, 0.133, 0.0121, 0.0107, 0.1, 0.0112, 2.06, 0.579, 0.533, 3.0, 0.333, 0.03]}
-- {name: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0703, 0.159, 0.134, 0.112, 0.201, 0.271, 0.369, 0.00251, 1.75, 0.424, 0.0378, 1.55, 0.211, 0.0242, 0.0143, 0.0547, 0.0103, 1.92, 0.57, 0.623, 1.08, 0.42, 0.013]}
-- {name: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1_stream, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: i8_i32_TN_64x64x32_i16x8x32_w2x2_v16x16_s2_o1_guarded, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x32, waves: [2, 2], vector_width: [16, 16], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.296, 1.5, 0.139, 0.74, 0.00373, 0.362, 0.442, 0.0199, 1.95, 0.278, 0.0441, 0.237, 0.00776, 0.00367, 0.0046, 0.0721, 0.00589, 2.47, 0.639, 0.1, 0.593, 0.18, 0.0172]}
-- {name: i8_i32_TT_128x128x128_tma_w1x8_c1x1_s6_o1, family: {type: i8, output: i32, trans: TT}, parameters: {macro_tile: [128, 128, 128], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: i8_i32_TT_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: i8, output: i32, trans: TT}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
-- {name: tf32_f32_NN_128x128x32_tma_w1x8_c1x1_s6_o1_stream, family: {type: tf32, output: f32, trans: NN}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: tf32_f32_NN_128x64x16_i16x8x8_w2x2_v4x4_s2_o1_guarded, family: {type: tf32, output: f32, trans: NN}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.492, 0.996, 0.461, 1.03, 0.0121, 0.331, 0.296, 0.0173, 1.87, 0.3, 0.0865, 0.821, 0.023, 0.0115, 0.0112, 0.0884, 0.00757, 2.7, 0.638, 0.1, 2.39, 0.555, 0.0263]}
-- {name: tf32_f32_NN_64x64x16_i16x8x8_w2x2_v2x4_s2_o1_guarded, family: {type: tf32, output: f32, trans: NN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [2, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.631, 0.88, 0.194, 0.336, 0.00815, 0.232, 0.653, 0.0163, 1.36, 0.243, 0.0415, 0.38, 0.0157, 0.00777, 0.00758, 0.0778, 0.00791, 2.66, 0.874, 0.1, 3.35, 0.635, 0.0295]}
-- {name: tf32_f32_NN_64x64x64_tma_w1x4_c1x1_s6_o1, family: {type: tf32, output: f32, trans: NN}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
-- {name: tf32_f32_NT_128x128x32_tma_w1x8_c1x1_s6_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.11, 0.298, 0.197, 0.293, 0.191, 0.282, 0.273, 0.00347, 1.06, 0.105, 0.418, 1.35, 0.0315, 0.0267, 0.015, 0.0745, 0.00328, 2.39, 0.609, 0.0291, 0.632, 0.483, 0.0141]}
-- {name: tf32_f32_NT_128x128x32_tma_w1x8_c1x2_s6_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0823, 0.368, 0.231, 0.418, 0.0676, 0.158, 0.28, 0.0306, 2.2, 0.283, 0.113, 1.27, 0.0468, 0.0267, 0.0295, 0.0601, 0.00572, 1.74, 0.577, 0.031, 0.603, 0.496, 0.0225]}
-- {name: tf32_f32_NT_128x128x32_tma_w1x8_c1x2_s6_o1_stream, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
-- {name: tf32_f32_NT_128x64x16_i16x8x8_w2x2_v4x2_s2_o1_guarded, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [128, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [4, 2], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.623, 0.815, 0.399, 1.45, 0.0122, 0.299, 0.446, 0.0141, 1.96, 0.369, 0.0911, 0.565, 0.0207, 0.0107, 0.0113, 0.098, 0.0276, 1.74, 0.52, 0.1, 1.08, 0.561, 0.042]}
-- {name: tf32_f32_NT_192x128x32_tma_w1x8_c1x2_s4_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [192, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.119, 0.574, 0.402, 1.21, 0.0325, 0.187, 0.266, 0.0253, 1.24, 0.131, 0.168, 3.09, 0.0292, 0.0345, 0.0343, 0.0661, 0.00492, 2.08, 0.547, 0.0386, 0.81, 0.551, 0.0275]}
-- {name: tf32_f32_NT_256x128x32_tma_w1x8_c1x2_s4_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [256, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.116, 0.573, 0.534, 1.34, 0.0448, 0.177, 0.251, 0.0307, 1.42, 0.197, 0.188, 2.45, 0.0417, 0.0424, 0.0471, 0.0743, 0.00355, 2.57, 0.554, 0.0408, 0.788, 0.495, 0.02]}
-- {name: tf32_f32_NT_64x16x128_tma_w4x1_c1x1_s5_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [64, 16, 128], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.089, 0.8, 0.23, 0.128, 0.122, 0.311, 0.224, 0.00436, 1.01, 0.935, 0.0107, 0.208, 0.178, 0.0284, 0.0182, 0.0224, 0.00359, 1.34, 0.684, 0.142, 1.43, 0.34, 0.026]}
-- {name: tf32_f32_NT_64x64x16_i16x8x8_w2x2_v2x2_s2_o1_guarded, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.265, 0.411, 0.269, 0.742, 0.00814, 0.401, 0.336, 0.0141, 1.67, 0.494, 0.0445, 0.366, 0.0157, 0.00829, 0.00703, 0.079, 0.0133, 2.11, 0.529, 0.1, 0.722, 0.603, 0.0367]}
-- {name: tf32_f32_NT_64x64x64_tma_w1x4_c1x1_s6_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0608, 0.572, 0.0815, 0.184, 0.3, 0.254, 0.383, 0.00521, 1.7, 0.241, 0.0424, 1.35, 0.111, 0.0242, 0.0237, 0.0489, 0.0106, 1.22, 0.532, 0.0831, 0.599, 0.591, 0.0198]}
-- {name: tf32_f32_TN_128x128x32_tma_w1x8_c1x2_s6_o1_stream, family: {type: tf32, output: f32, trans: TN}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
+- {name: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 64, 128], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 2, cluster: [1, 1], swap_operands: false}}
+- {name: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: i8_i32_TN_64x64x32_i16x8x32_w2x2_v16x16_s2_o1_guarded, family: {type: i8, output: i32, trans: TN}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x32, waves: [2, 2], vector_width: [16, 16], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.264, 2.81, 0.141, 0.333, 0.00373, 0.179, 0.419, 0.169, 1.87, 0.383, 0.0401, 0.22, 0.00643, 0.00367, 0.00994, 0.0545, 0.00628, 1.95, 0.653, 0.1, 0.567, 0.16, 0.0137, 0.153, 2.01, 0.165]}
+- {name: i8_i32_TT_64x64x256_tma_w1x4_c1x1_s6_o1, family: {type: i8, output: i32, trans: TT}, parameters: {macro_tile: [64, 64, 256], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
+- {name: i8_i32_TT_64x64x32_i16x8x32_w2x2_v16x8_s2_o1_guarded, family: {type: i8, output: i32, trans: TT}, parameters: {macro_tile: [64, 64, 32], main_loop: staged, instruction: 16x8x32, waves: [2, 2], vector_width: [16, 8], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.488, 1.38, 0.128, 0.317, 0.00402, 0.433, 0.599, 0.0188, 2.42, 0.25, 0.0407, 0.252, 0.00781, 0.00398, 0.00413, 0.0963, 0.00627, 1.95, 0.495, 0.1, 1.22, 0.307, 0.0245, 0.206, 0.602, 0.284]}
+- {name: tf32_f32_NN_128x128x32_tma_w1x8_c1x2_s6_o1_stream, family: {type: tf32, output: f32, trans: NN}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
+- {name: tf32_f32_NN_64x64x16_i16x8x8_w2x2_v2x4_s2_o1_guarded, family: {type: tf32, output: f32, trans: NN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [2, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.551, 0.964, 0.178, 0.283, 0.00735, 0.212, 0.672, 0.019, 1.64, 0.164, 0.0396, 0.291, 0.0424, 0.00764, 0.0226, 0.123, 0.00542, 2.91, 0.587, 0.1, 0.729, 0.556, 0.0125, 0.203, 0.362, 0.19]}
+- {name: tf32_f32_NT_128x128x32_tma_w1x8_c1x1_s6_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.168, 0.582, 0.106, 0.31, 0.116, 0.163, 0.274, 0.0065, 2.1, 0.0966, 0.102, 1.2, 0.105, 0.0267, 0.0876, 0.047, 0.00977, 1.5, 0.498, 0.102, 0.979, 0.3, 0.0202, 0.0966, 0.947, 0.854]}
+- {name: tf32_f32_NT_128x128x32_tma_w1x8_c1x2_s6_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.0849, 0.545, 0.213, 0.537, 0.0129, 0.13, 0.248, 0.0294, 2.16, 0.192, 0.141, 1.33, 0.0581, 0.0267, 0.0755, 0.0379, 0.00626, 1.54, 0.501, 0.0681, 0.885, 0.282, 0.0164, 0.192, 1.12, 0.515]}
+- {name: tf32_f32_NT_192x128x32_tma_w1x8_c1x2_s4_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [192, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.13, 0.496, 0.303, 0.845, 0.0121, 0.139, 0.289, 0.0246, 2.5, 0.136, 0.135, 2.4, 0.0291, 0.0345, 0.135, 0.0454, 0.00643, 1.21, 0.492, 0.0497, 0.97, 0.275, 0.0129, 0.136, 1.74, 0.265]}
+- {name: tf32_f32_NT_256x128x32_tma_w1x8_c1x2_s4_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [256, 128, 32], main_loop: tma, waves: [1, 8], stages: 4, occupancy: 1, cluster: [1, 2], swap_operands: false}, costs: [0.121, 0.493, 0.431, 0.913, 0.0133, 0.11, 0.295, 0.0334, 2.85, 0.17, 0.18, 1.94, 0.0337, 0.0424, 0.171, 0.0404, 0.00405, 1.03, 0.509, 0.0534, 1.11, 0.293, 0.0179, 0.17, 2.04, 0.382]}
+- {name: tf32_f32_NT_64x16x128_tma_w4x1_c1x1_s5_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [64, 16, 128], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true}, costs: [0.0494, 0.755, 0.233, 0.0678, 0.16, 0.201, 0.134, 0.00331, 1.76, 0.238, 0.0101, 0.291, 0.299, 0.0284, 0.0194, 0.0153, 0.0138, 1.4, 0.545, 0.0905, 1.12, 0.426, 0.0201, 0.238, 0.724, 0.168]}
+- {name: tf32_f32_NT_64x16x128_tma_w4x1_c1x1_s5_o1_stream, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [64, 16, 128], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
+- {name: tf32_f32_NT_64x64x16_i16x8x8_w2x2_v2x2_s2_o1_guarded, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [2, 2], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.522, 1.12, 0.258, 0.581, 0.00967, 0.369, 0.192, 0.0175, 1.53, 0.234, 0.0418, 0.414, 0.016, 0.00812, 0.00694, 0.0491, 0.0186, 2.58, 0.313, 0.1, 0.544, 0.372, 0.017, 0.216, 0.366, 0.164]}
+- {name: tf32_f32_NT_64x64x64_tma_w1x4_c1x1_s6_o1, family: {type: tf32, output: f32, trans: NT}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}, costs: [0.0411, 0.617, 0.112, 0.0818, 0.183, 0.158, 0.308, 0.00264, 1.99, 0.0758, 0.0327, 1.37, 0.17, 0.0242, 0.0325, 0.0181, 0.0212, 1.32, 0.524, 0.102, 1.01, 0.265, 0.0138, 0.0758, 1.19, 0.102]}
+- {name: tf32_f32_TN_128x128x32_tma_w1x8_c1x1_s6_o1_stream, family: {type: tf32, output: f32, trans: TN}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
 - {name: tf32_f32_TN_64x16x128_tma_w4x1_c1x1_s5_o1_stream, family: {type: tf32, output: f32, trans: TN}, parameters: {macro_tile: [64, 16, 128], main_loop: tma, waves: [4, 1], stages: 5, occupancy: 1, cluster: [1, 1], swap_operands: true, stream_k: true}}
-- {name: tf32_f32_TN_64x64x16_i16x8x8_w2x2_v4x4_s2_o1_guarded, family: {type: tf32, output: f32, trans: TN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.319, 0.815, 0.228, 0.374, 0.00752, 0.529, 0.335, 0.0179, 1.8, 0.304, 0.0419, 0.342, 0.0149, 0.00733, 0.0076, 0.0831, 0.00681, 2.85, 0.562, 0.1, 1.93, 0.378, 0.0263]}
+- {name: tf32_f32_TN_64x64x16_i16x8x8_w2x2_v4x4_s2_o1_guarded_stream, family: {type: tf32, output: f32, trans: TN}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [4, 4], stages: 2, swizzle: true, guarded: true, occupancy: 1, stream_k: true}, costs: [0.516, 0.642, 0.263, 0.362, 0.00759, 0.403, 0.316, 0.0202, 1.29, 0.301, 0.041, 0.345, 0.0136, 0.00733, 0.00806, 0.0896, 0.00864, 1.13, 0.408, 0.1, 0.948, 0.554, 0.0167, 0.262, 0.308, 0.244]}
+- {name: tf32_f32_TN_64x64x64_tma_w1x4_c1x1_s6_o1, family: {type: tf32, output: f32, trans: TN}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false}}
 - {name: tf32_f32_TN_64x64x64_tma_w1x4_c1x1_s6_o1_stream, family: {type: tf32, output: f32, trans: TN}, parameters: {macro_tile: [64, 64, 64], main_loop: tma, waves: [1, 4], stages: 6, occupancy: 1, cluster: [1, 1], swap_operands: false, stream_k: true}}
-- {name: tf32_f32_TT_128x128x32_tma_w1x8_c1x2_s6_o1, family: {type: tf32, output: f32, trans: TT}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false}}
-- {name: tf32_f32_TT_128x128x32_tma_w1x8_c1x2_s6_o1_stream, family: {type: tf32, output: f32, trans: TT}, parameters: {macro_tile: [128, 128, 32], main_loop: tma, waves: [1, 8], stages: 6, occupancy: 1, cluster: [1, 2], swap_operands: false, stream_k: true}}
-- {name: tf32_f32_TT_64x64x16_i16x8x8_w2x2_v4x2_s2_o1_guarded, family: {type: tf32, output: f32, trans: TT}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [4, 2], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.775, 1.06, 0.183, 0.477, 0.00819, 0.228, 0.518, 0.0144, 0.795, 0.184, 0.0435, 0.25, 0.0225, 0.00776, 0.00672, 0.0822, 0.00689, 1.02, 0.405, 0.1, 1.56, 0.411, 0.0307]}
+- {name: tf32_f32_TT_64x64x16_i16x8x8_w2x2_v4x2_s2_o1_guarded, family: {type: tf32, output: f32, trans: TT}, parameters: {macro_tile: [64, 64, 16], main_loop: staged, instruction: 16x8x8, waves: [2, 2], vector_width: [4, 2], stages: 2, swizzle: true, guarded: true, occupancy: 1}, costs: [0.457, 0.788, 0.219, 0.421, 0.00793, 0.273, 0.44, 0.0178, 2.34, 0.291, 0.0421, 0.345, 0.0132, 0.0079, 0.00744, 0.0957, 0.00685, 1.53, 0.485, 0.1, 0.58, 0.513, 0.0198, 0.32, 0.319, 0.182]}
 entries:
-- {size: [112, 296, 648, 26], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 7.65}
-- {size: [384, 2048, 832, 60], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 123.8}
-- {size: [384, 5120, 2048, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 14.34}
-- {size: [576, 3072, 1536, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 10.8}
-- {size: [1280, 1280, 1280, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 9.3}
-- {size: [2048, 1792, 512, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 8.96}
-- {size: [3072, 512, 2048, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 12.59}
-- {size: [1024, 384, 128, 180], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 78.08}
-- {size: [2952, 296, 2560, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 15.66}
-- {size: [2560, 1792, 6144, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 80.6}
-- {size: [28672, 198, 6144, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 133.51}
-- {size: [1024, 2048, 4096, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 24.37}
-- {size: [6144, 2304, 256, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 17.19}
-- {size: [256, 960, 32768, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 39.49}
-- {size: [6144, 3, 4096, 1], solution: bf16_bf16_NN_128x16x128_tma_w8x1_c1x1_s5_o1, us: 18.59}
-- {size: [342, 808, 352, 1], solution: bf16_bf16_NN_128x32x128_tma_w8x1_c1x1_s4_o1, us: 6.35}
-- {size: [88, 16, 976, 196], solution: bf16_bf16_NN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 14.65}
-- {size: [904, 696, 326, 1], solution: bf16_bf16_NN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 6.48}
-- {size: [896, 192, 64, 224], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 42.83}
-- {size: [1024, 1024, 4096, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 18.78}
-- {size: [5056, 120, 114, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 4.94}
-- {size: [5120, 2, 1792, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 8.5}
-- {size: [6144, 24, 5120, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 17.65}
-- {size: [2048, 768, 2048, 1], solution: bf16_bf16_NN_128x96x64_tma_w8x1_c2x1_s6_o1, us: 12.7}
-- {size: [646, 152, 5496, 1], solution: bf16_bf16_NN_128x96x64_tma_w8x1_c2x1_s6_o1_stream, us: 14.76}
-- {size: [880, 2784, 5347, 1], solution: bf16_bf16_NN_192x128x64_tma_w1x8_c1x2_s4_o1, us: 62.7}
-- {size: [3960, 636, 3640, 1], solution: bf16_bf16_NN_192x128x64_tma_w1x8_c1x2_s4_o1, us: 35.34}
-- {size: [12838, 9784, 105, 1], solution: bf16_bf16_NN_192x192x64_tma_w1x12_c1x2_s3_o1, us: 155.23}
-- {size: [112, 211, 283, 1], solution: bf16_bf16_NN_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, us: 4.11}
-- {size: [360, 1313, 127, 1], solution: bf16_bf16_NN_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, us: 5.24}
-- {size: [384, 1024, 256, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.56}
-- {size: [384, 1536, 1024, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.14}
-- {size: [640, 512, 768, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.78}
-- {size: [768, 768, 768, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.02}
-- {size: [896, 512, 384, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.87}
-- {size: [960, 960, 960, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.02}
-- {size: [1536, 320, 256, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.62}
-- {size: [1536, 512, 1024, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.85}
-- {size: [2048, 1024, 512, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.82}
-- {size: [64, 64, 1536, 20], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 5.01}
+- {size: [192, 768, 16384, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 16.07}
+- {size: [256, 960, 32768, 1], solution: bf16_bf16_NN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 31.41}
+- {size: [128, 256, 2048, 72], solution: bf16_bf16_NN_128x64x128_tma_w1x4_c1x2_s4_o1_stream, us: 35.32}
+- {size: [256, 4096, 2048, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 9.92}
+- {size: [616, 989, 137, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 6.11}
+- {size: [5120, 2, 1792, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 7.01}
+- {size: [6144, 2, 16384, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 49.59}
+- {size: [6144, 3, 4096, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 14.04}
+- {size: [2304, 512, 13312, 1], solution: bf16_bf16_NN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 49.49}
+- {size: [3960, 636, 3640, 1], solution: bf16_bf16_NN_192x128x64_tma_w1x8_c1x2_s4_o1, us: 32.13}
+- {size: [128, 64, 64, 1524], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 17.98}
+- {size: [512, 1024, 448, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.25}
+- {size: [768, 768, 768, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.13}
+- {size: [896, 512, 384, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.98}
+- {size: [1536, 256, 512, 1], solution: bf16_bf16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.27}
 - {size: [120, 64, 72, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 1.89}
-- {size: [152, 152, 168, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 2.19}
-- {size: [193, 301, 253, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 5.01}
-- {size: [704, 184, 2476, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 7.66}
-- {size: [10240, 15, 1536, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 13.68}
-- {size: [398, 469, 1511, 1], solution: bf16_bf16_NN_64x32x256_tma_w4x1_c1x1_s4_o1, us: 9.09}
-- {size: [64, 448, 512, 20], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 5.79}
-- {size: [128, 16, 104, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 1.63}
-- {size: [194, 1452, 824, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 8.18}
-- {size: [256, 64, 384, 76], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 7.76}
-- {size: [288, 215, 567, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 4.99}
-- {size: [2048, 256, 1536, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 6.0}
-- {size: [12288, 4, 3072, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 27.3}
-- {size: [12288, 24, 2560, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 17.92}
-- {size: [111, 119, 1195, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 6.7}
-- {size: [120, 184, 901, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 5.67}
-- {size: [8, 200, 512, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 2.61}
-- {size: [40, 440, 280, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 2.61}
-- {size: [64, 512, 512, 116], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 20.58}
-- {size: [310, 1195, 416, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 7.33}
-- {size: [8, 112, 8, 15], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.73}
-- {size: [16, 472, 224, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 2.01}
-- {size: [32, 16, 168, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.7}
-- {size: [48, 96, 16, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.64}
-- {size: [64, 64, 3584, 88], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 21.88}
-- {size: [64, 64, 4096, 68], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 20.73}
-- {size: [64, 128, 256, 380], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 16.94}
-- {size: [72, 464, 8, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.79}
-- {size: [96, 32, 96, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.65}
-- {size: [144, 104, 56, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.73}
-- {size: [232, 8, 176, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.87}
-- {size: [256, 64, 384, 100], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 9.13}
-- {size: [256, 1536, 1024, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 4.87}
-- {size: [368, 216, 24, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.84}
-- {size: [48, 80, 480, 1051], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 38.07}
-- {size: [64, 192, 64, 6908], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 108.26}
-- {size: [640, 64, 64, 1252], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 58.4}
-- {size: [640, 3072, 4096, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 23.49}
-- {size: [1280, 1280, 1280, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 9.3}
-- {size: [5632, 384, 1536, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 13.09}
-- {size: [6656, 3072, 384, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 30.01}
-- {size: [8192, 512, 320, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 7.67}
-- {size: [8192, 7168, 384, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 81.68}
-- {size: [6656, 6144, 384, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1, us: 56.52}
-- {size: [264, 680, 2613, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 10.11}
-- {size: [320, 384, 20480, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 20.91}
-- {size: [325, 2320, 5349, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 28.75}
-- {size: [384, 384, 32768, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 29.64}
-- {size: [552, 451, 11673, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 28.8}
-- {size: [256, 1024, 384, 8], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 6.55}
-- {size: [256, 6144, 4096, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 24.28}
-- {size: [256, 6144, 12288, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 65.52}
-- {size: [448, 4096, 8192, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 46.18}
-- {size: [512, 1152, 384, 12], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 13.27}
-- {size: [512, 4096, 1024, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 8.99}
-- {size: [512, 4096, 13312, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 73.64}
-- {size: [512, 6144, 384, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 7.93}
-- {size: [1792, 4096, 512, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 15.17}
-- {size: [5120, 7168, 256, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 36.5}
-- {size: [7784, 232, 240, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 6.04}
-- {size: [189, 1104, 10640, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 22.51}
-- {size: [192, 448, 65536, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 40.94}
-- {size: [192, 512, 32768, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 27.44}
-- {size: [192, 512, 36864, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 29.62}
-- {size: [192, 512, 65536, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 43.84}
-- {size: [192, 768, 10240, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 13.05}
-- {size: [192, 1024, 32768, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 29.66}
-- {size: [192, 1024, 40960, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 35.72}
-- {size: [256, 768, 32768, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 33.9}
-- {size: [256, 1024, 32768, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 39.94}
-- {size: [256, 1280, 8192, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 14.78}
-- {size: [256, 1792, 8192, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 22.88}
-- {size: [256, 2048, 65536, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 113.46}
-- {size: [256, 2560, 16384, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 43.66}
-- {size: [256, 2560, 24576, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 58.93}
-- {size: [512, 2048, 8192, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 33.86}
-- {size: [512, 5120, 12288, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 97.77}
-- {size: [1265, 592, 8624, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 43.32}
-- {size: [3072, 1, 1536, 1], solution: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 8.52}
-- {size: [8192, 3, 11264, 1], solution: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 58.71}
-- {size: [12288, 4, 3840, 1], solution: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 31.33}
-- {size: [12288, 4, 4096, 1], solution: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 33.68}
-- {size: [2048, 2, 2048, 1], solution: bf16_bf16_NT_128x32x128_tma_w8x1_c1x1_s4_o1_stream, us: 8.76}
-- {size: [128, 1024, 768, 20], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1, us: 17.2}
-- {size: [256, 128, 384, 48], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1, us: 6.91}
-- {size: [128, 4096, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 23.95}
-- {size: [128, 4096, 12288, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 40.13}
-- {size: [192, 3072, 4096, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 16.6}
-- {size: [192, 4096, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 28.17}
-- {size: [256, 3072, 7168, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 25.05}
-- {size: [256, 3072, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 27.51}
-- {size: [256, 4096, 1024, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 7.2}
-- {size: [256, 4096, 6656, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 30.34}
-- {size: [256, 4096, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 30.75}
-- {size: [344, 192, 40, 1993], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 156.23}
-- {size: [352, 1120, 1120, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 5.4}
-- {size: [448, 1792, 13312, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 40.35}
-- {size: [512, 2048, 1920, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 10.62}
-- {size: [640, 1536, 3072, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 11.93}
-- {size: [1024, 1024, 3584, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 13.36}
-- {size: [1024, 1024, 4096, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 15.1}
-- {size: [2048, 192, 64, 240], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 97.64}
-- {size: [3072, 256, 4096, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 14.16}
-- {size: [6144, 128, 2048, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 10.23}
-- {size: [128, 448, 24576, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 14.33}
-- {size: [128, 640, 32768, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 20.64}
-- {size: [128, 768, 24576, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 22.04}
-- {size: [128, 768, 32768, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 21.67}
-- {size: [128, 1024, 12288, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 15.32}
-- {size: [128, 2048, 6144, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 12.96}
-- {size: [128, 2560, 10240, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 26.89}
-- {size: [153, 440, 12368, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 17.79}
-- {size: [432, 181, 9355, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 14.39}
-- {size: [704, 1536, 9216, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 33.25}
-- {size: [960, 114, 12680, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 20.58}
-- {size: [1536, 768, 7168, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 27.05}
-- {size: [2048, 192, 512, 80], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 75.74}
-- {size: [3072, 384, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 35.05}
-- {size: [768, 3072, 5120, 1], solution: bf16_bf16_NT_192x128x64_tma_w1x8_c1x2_s4_o1, us: 39.86}
-- {size: [1280, 2048, 16384, 1], solution: bf16_bf16_NT_192x128x64_tma_w1x8_c1x2_s4_o1, us: 124.34}
-- {size: [7624, 2393, 1064, 1], solution: bf16_bf16_NT_256x128x64_tma_w1x8_c1x2_s4_o1, us: 73.69}
-- {size: [254, 3368, 10144, 1], solution: bf16_bf16_NT_256x128x64_tma_w1x8_c1x2_s4_o1_stream, us: 45.2}
-- {size: [655, 1504, 19008, 1], solution: bf16_bf16_NT_256x128x64_tma_w1x8_c1x2_s4_o1_stream, us: 85.65}
-- {size: [1036, 7298, 10693, 1], solution: bf16_bf16_NT_256x128x64_tma_w1x8_c1x2_s4_o1_stream, us: 381.98}
-- {size: [1320, 466, 18000, 1], solution: bf16_bf16_NT_256x128x64_tma_w1x8_c1x2_s4_o1_stream, us: 62.04}
-- {size: [16384, 3, 2048, 1], solution: bf16_bf16_NT_256x128x64_tma_w1x8_c2x1_s4_o1, us: 27.95}
-- {size: [296, 926, 140, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.93}
-- {size: [512, 64, 320, 128], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 20.57}
-- {size: [744, 790, 111, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.77}
-- {size: [1024, 1024, 1024, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.76}
-- {size: [1536, 768, 512, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.05}
-- {size: [64, 128, 1280, 20], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 5.04}
-- {size: [64, 448, 512, 52], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 9.81}
-- {size: [1024, 512, 2560, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 7.73}
-- {size: [1024, 512, 7168, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 16.0}
-- {size: [1472, 134, 510, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 5.47}
-- {size: [1760, 128, 3775, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 9.03}
-- {size: [189, 246, 2048, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 8.01}
-- {size: [640, 128, 40960, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 29.28}
-- {size: [1024, 128, 16384, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 18.74}
-- {size: [8, 72, 664, 219], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x2_s6_o1, us: 13.8}
-- {size: [16, 8, 336, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x2_s6_o1, us: 2.41}
-- {size: [56, 48, 256, 2], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x2_s6_o1, us: 2.25}
-- {size: [64, 384, 768, 24], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x2_s6_o1, us: 8.9}
-- {size: [289, 1216, 704, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x2_s6_o1, us: 7.83}
-- {size: [570, 1712, 152, 1], solution: bf16_bf16_NT_64x64x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, us: 7.14}
-- {size: [8, 24, 80, 1], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.77}
-- {size: [16, 240, 200, 1], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 2.04}
-- {size: [32, 144, 496, 57], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 6.04}
-- {size: [48, 8, 88, 1], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.69}
-- {size: [160, 216, 320, 1], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 2.54}
-- {size: [176, 24, 160, 2], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 2.09}
-- {size: [400, 144, 8, 1], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.75}
-- {size: [512, 192, 256, 20], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 5.59}
-- {size: [192, 192, 64, 1456], solution: bf16_bf16_NT_96x128x64_tma_w1x8_c2x2_s6_o1, us: 67.27}
-- {size: [512, 1536, 256, 8], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 9.0}
-- {size: [512, 3584, 1280, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 9.57}
-- {size: [1024, 1024, 512, 4], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 9.59}
-- {size: [1408, 1280, 1792, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 11.87}
-- {size: [1664, 1024, 1536, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 10.53}
-- {size: [1921, 530, 248, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 5.89}
-- {size: [2048, 896, 2304, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 14.33}
-- {size: [3072, 640, 1024, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 8.5}
-- {size: [4096, 384, 2048, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 12.81}
-- {size: [5632, 384, 1536, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 11.62}
-- {size: [5632, 384, 8192, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 48.44}
-- {size: [6144, 256, 2304, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 15.97}
-- {size: [10240, 128, 16384, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 93.18}
-- {size: [6144, 384, 8192, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1_stream, us: 61.44}
-- {size: [3360, 451, 861, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 13.21}
-- {size: [5576, 1304, 110, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 12.44}
-- {size: [24576, 256, 1536, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 36.01}
-- {size: [256, 512, 192, 56], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 11.08}
-- {size: [768, 2816, 24576, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 135.6}
-- {size: [1024, 1664, 12288, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 62.88}
-- {size: [1024, 2048, 8192, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 45.71}
-- {size: [1024, 2048, 10240, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 59.17}
-- {size: [1280, 1536, 8192, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 46.08}
-- {size: [496, 13943, 6898, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 248.61}
-- {size: [1268, 270, 170, 1], solution: bf16_bf16_TN_128x32x128_tma_w8x1_c1x1_s4_o1, us: 5.83}
-- {size: [64, 1536, 1024, 116], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 140.78}
-- {size: [128, 192, 2048, 140], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 53.73}
-- {size: [640, 128, 128, 812], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 78.4}
-- {size: [1563, 410, 4793, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 32.23}
-- {size: [3840, 256, 8192, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 35.04}
-- {size: [4096, 227, 2048, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 11.18}
-- {size: [4096, 256, 1024, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 6.95}
-- {size: [4096, 256, 4096, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 19.18}
-- {size: [4096, 256, 8192, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 35.29}
-- {size: [8192, 73, 1024, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 7.56}
-- {size: [24576, 128, 1024, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 21.84}
-- {size: [32768, 74, 1024, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 27.13}
-- {size: [40960, 67, 1024, 1], solution: bf16_bf16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 33.16}
-- {size: [112, 4957, 161, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 6.13}
-- {size: [512, 2048, 2304, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 11.33}
-- {size: [640, 1536, 6144, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 22.55}
-- {size: [1024, 768, 4096, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 15.81}
-- {size: [1536, 384, 1536, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 6.81}
-- {size: [1536, 512, 2048, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 9.16}
-- {size: [1536, 512, 3072, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 13.25}
-- {size: [2048, 256, 5120, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 15.7}
-- {size: [2048, 512, 2048, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 9.46}
-- {size: [2560, 384, 2304, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 10.53}
-- {size: [128, 512, 65536, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 37.97}
-- {size: [2560, 128, 13312, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 33.88}
-- {size: [1024, 1536, 8192, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, us: 41.62}
-- {size: [2048, 768, 3072, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, us: 17.14}
-- {size: [2048, 768, 8192, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, us: 40.4}
-- {size: [256, 1024, 12288, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1_stream, us: 20.47}
-- {size: [613, 208, 8409, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1_stream, us: 19.27}
-- {size: [728, 243, 4491, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1_stream, us: 16.44}
-- {size: [136, 216, 8, 66], solution: bf16_bf16_TN_192x128x64_tma_w1x8_c1x2_s4_o1, us: 4.28}
-- {size: [5909, 304, 10440, 1], solution: bf16_bf16_TN_192x128x64_tma_w1x8_c1x2_s4_o1, us: 95.89}
-- {size: [64, 320, 192, 1368], solution: bf16_bf16_TN_192x192x64_tma_w1x12_c1x2_s3_o1, us: 90.67}
-- {size: [8192, 2304, 2048, 1], solution: bf16_bf16_TN_192x192x64_tma_w1x12_c1x2_s3_o1, us: 104.77}
-- {size: [1664, 8192, 8192, 1], solution: bf16_bf16_TN_208x128x64_tma_w1x8_c2x1_s4_o1_min0x0x512, us: 306.1}
-- {size: [57344, 76, 2048, 1], solution: bf16_bf16_TN_224x128x64_tma_w1x8_c1x1_s4_o1_min0x0x512, us: 64.34}
-- {size: [3072, 512, 2048, 1], solution: bf16_bf16_TN_224x64x64_tma_w1x4_c1x1_s5_o1_min0x0x512, us: 12.55}
-- {size: [694, 12512, 10232, 1], solution: bf16_bf16_TN_256x128x64_tma_w1x8_c1x2_s4_o1_stream, us: 276.42}
-- {size: [13312, 384, 6144, 1], solution: bf16_bf16_TN_256x128x64_tma_w1x8_c2x1_s4_o1_stream, us: 101.76}
-- {size: [16, 16, 688, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 2.13}
-- {size: [1792, 4, 2048, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 4.82}
-- {size: [1920, 64, 2048, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 5.39}
-- {size: [2048, 2, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 6.57}
-- {size: [2048, 4, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 5.66}
-- {size: [2048, 6, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 6.61}
-- {size: [2048, 9, 8192, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 14.27}
-- {size: [2048, 10, 2560, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 5.17}
-- {size: [2048, 32, 2048, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 5.37}
-- {size: [2048, 32, 2560, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 6.04}
-- {size: [2560, 2, 2304, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 6.2}
-- {size: [2816, 1, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 8.03}
-- {size: [3072, 2, 3584, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 7.61}
-- {size: [3072, 32, 1536, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 4.9}
-- {size: [3072, 45, 2304, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 7.4}
-- {size: [10240, 32, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 18.76}
-- {size: [64, 128, 512, 48], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 5.5}
-- {size: [3072, 28, 1536, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 5.42}
-- {size: [3840, 8, 2560, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 7.02}
-- {size: [4096, 3, 1536, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 5.98}
-- {size: [4096, 16, 1280, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 5.64}
-- {size: [5632, 1, 1024, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 4.97}
-- {size: [7168, 3, 6144, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 31.58}
-- {size: [7168, 32, 4096, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 22.46}
-- {size: [8192, 33, 2048, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 13.16}
-- {size: [14336, 2, 2048, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 21.32}
-- {size: [15360, 20, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 34.03}
-- {size: [16384, 10, 1664, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 19.83}
-- {size: [16384, 16, 2048, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 24.34}
-- {size: [16384, 16, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 35.46}
-- {size: [16384, 64, 1024, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 13.61}
-- {size: [28672, 29, 4096, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 82.15}
-- {size: [32768, 20, 1536, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 36.04}
-- {size: [456, 406, 1641, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 7.47}
-- {size: [640, 256, 6144, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 10.53}
-- {size: [1280, 256, 6144, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 12.45}
-- {size: [2816, 64, 1536, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 4.85}
-- {size: [5120, 1, 2048, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 7.35}
-- {size: [12288, 60, 3584, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 23.79}
-- {size: [2048, 128, 1024, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 3.94}
-- {size: [2560, 1, 1024, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 3.24}
-- {size: [2560, 2, 1024, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 3.39}
-- {size: [12288, 1, 4096, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 25.89}
-- {size: [12288, 4, 4096, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 26.08}
-- {size: [12288, 61, 12288, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 76.56}
-- {size: [24576, 62, 4096, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 72.05}
+- {size: [10240, 15, 1536, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 10.87}
+- {size: [12288, 4, 3072, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 19.88}
+- {size: [12288, 7, 6144, 1], solution: bf16_bf16_NN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 37.81}
+- {size: [512, 1024, 2560, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 8.23}
+- {size: [40, 440, 280, 1], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 2.71}
+- {size: [128, 64, 1024, 80], solution: bf16_bf16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 11.32}
+- {size: [32, 464, 16, 1], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.78}
+- {size: [64, 128, 256, 380], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 12.84}
+- {size: [128, 256, 64, 4], solution: bf16_bf16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.86}
+- {size: [472, 216, 24, 199], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 19.46}
+- {size: [4096, 384, 2048, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 12.89}
+- {size: [5632, 384, 1536, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 11.53}
+- {size: [372, 753, 1649, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x1_s6_o1_stream, us: 11.56}
+- {size: [64, 384, 768, 24], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1, us: 7.48}
+- {size: [792, 11336, 240, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1, us: 14.56}
+- {size: [1024, 256, 32768, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 32.2}
+- {size: [256, 5632, 2048, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 12.96}
+- {size: [768, 2048, 6144, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 32.76}
+- {size: [512, 5120, 12288, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 104.09}
+- {size: [640, 256, 16384, 1], solution: bf16_bf16_NT_128x128x64_tma_w1x8_c2x2_s6_o1_stream, us: 15.76}
+- {size: [16, 24, 864, 1], solution: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 3.7}
+- {size: [10240, 16, 1536, 1], solution: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 11.88}
+- {size: [12288, 2, 4096, 1], solution: bf16_bf16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 32.31}
+- {size: [128, 1024, 768, 20], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1, us: 13.7}
+- {size: [128, 1024, 57344, 1], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1_stream, us: 38.51}
+- {size: [192, 512, 16384, 1], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1_stream, us: 12.77}
+- {size: [256, 320, 20480, 1], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1_stream, us: 13.54}
+- {size: [320, 320, 16384, 1], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1_stream, us: 13.19}
+- {size: [512, 320, 20480, 1], solution: bf16_bf16_NT_128x64x128_tma_w1x4_c1x2_s4_o1_stream, us: 19.35}
+- {size: [128, 4096, 4608, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 14.36}
+- {size: [128, 6656, 5632, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 22.59}
+- {size: [128, 7168, 16384, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 63.14}
+- {size: [152, 16, 192, 6787], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 157.0}
+- {size: [192, 3072, 4096, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 13.87}
+- {size: [256, 4096, 6144, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 23.87}
+- {size: [512, 2048, 4096, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 15.43}
+- {size: [512, 2048, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 27.69}
+- {size: [573, 850, 639, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 8.76}
+- {size: [1024, 768, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 24.35}
+- {size: [1024, 1024, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 28.04}
+- {size: [2048, 448, 10240, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 31.98}
+- {size: [2048, 512, 12288, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 41.4}
+- {size: [3072, 384, 8192, 1], solution: bf16_bf16_NT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 31.18}
+- {size: [192, 6656, 28672, 1], solution: bf16_bf16_NT_192x128x64_tma_w1x8_c1x2_s4_o1_stream, us: 118.58}
+- {size: [18432, 36, 3072, 1], solution: bf16_bf16_NT_192x128x64_tma_w1x8_c2x1_s4_o1, us: 32.54}
+- {size: [8192, 1, 8192, 1], solution: bf16_bf16_NT_192x128x64_tma_w1x8_c2x1_s4_o1_stream, us: 42.57}
+- {size: [788, 589, 113, 1], solution: bf16_bf16_NT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, us: 4.97}
+- {size: [512, 64, 64, 468], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 19.29}
+- {size: [512, 576, 384, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.95}
+- {size: [576, 1024, 704, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.99}
+- {size: [1024, 1280, 384, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.61}
+- {size: [1280, 64, 128, 44], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 7.51}
+- {size: [2048, 448, 512, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.58}
+- {size: [3072, 1280, 256, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 6.54}
+- {size: [4096, 384, 384, 1], solution: bf16_bf16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.91}
+- {size: [512, 512, 4096, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 8.3}
+- {size: [512, 576, 4096, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 9.39}
+- {size: [640, 768, 5120, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 12.79}
+- {size: [1472, 134, 510, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 5.6}
+- {size: [1760, 128, 3775, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 8.62}
+- {size: [1024, 256, 4096, 1], solution: bf16_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 8.49}
+- {size: [256, 64, 320, 132], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 10.14}
+- {size: [2048, 64, 64, 1092], solution: bf16_bf16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 154.84}
+- {size: [913, 437, 1088, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 5.87}
+- {size: [3072, 128, 1024, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 4.77}
+- {size: [13312, 27, 3072, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 21.79}
+- {size: [14336, 1, 4096, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 28.99}
+- {size: [14336, 2, 2048, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 15.56}
+- {size: [14336, 5, 3584, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 25.4}
+- {size: [26624, 4, 1536, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 22.07}
+- {size: [28672, 12, 1536, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 22.11}
+- {size: [28672, 29, 4096, 1], solution: bf16_bf16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 55.03}
+- {size: [6144, 384, 8192, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x1_s6_o1_stream, us: 56.79}
+- {size: [6144, 256, 6144, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 35.25}
+- {size: [6144, 256, 7168, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 38.93}
+- {size: [1488, 144, 8008, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 15.3}
+- {size: [1664, 183, 8192, 1], solution: bf16_bf16_TN_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 16.11}
+- {size: [635, 1478, 1303, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 12.82}
+- {size: [1440, 436, 597, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 7.26}
+- {size: [2392, 200, 555, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 7.14}
+- {size: [1536, 768, 8192, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 31.6}
+- {size: [3072, 384, 2304, 1], solution: bf16_bf16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 13.01}
+- {size: [1164, 896, 312, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, us: 6.23}
+- {size: [4096, 384, 8192, 1], solution: bf16_bf16_TN_128x96x64_tma_w8x1_c2x1_s6_o1, us: 42.4}
+- {size: [2048, 2, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 5.91}
+- {size: [2048, 6, 3072, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 5.88}
+- {size: [2048, 8, 4096, 1], solution: bf16_bf16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 7.23}
+- {size: [128, 64, 2048, 20], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 6.46}
+- {size: [3072, 45, 2304, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 6.18}
+- {size: [3072, 62, 8192, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 15.74}
+- {size: [10240, 53, 4096, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 24.54}
+- {size: [2560, 2, 1024, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 3.32}
+- {size: [12288, 16, 1408, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 10.08}
+- {size: [12288, 64, 1664, 1], solution: bf16_bf16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 12.01}
+- {size: [64, 64, 128, 24], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.16}
+- {size: [120, 2232, 496, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.72}
 - {size: [320, 64, 256, 12], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.57}
-- {size: [512, 1024, 512, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.27}
-- {size: [768, 768, 768, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.08}
-- {size: [1536, 384, 768, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.0}
-- {size: [2048, 2048, 320, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 7.24}
-- {size: [6144, 1024, 256, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 8.25}
-- {size: [945, 102, 862, 1], solution: bf16_bf16_TN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 6.63}
-- {size: [1024, 11, 4608, 1], solution: bf16_bf16_TN_64x16x256_tma_w4x1_c1x1_s5_o1_stream, us: 6.15}
-- {size: [1024, 16, 4096, 1], solution: bf16_bf16_TN_64x16x256_tma_w4x1_c1x1_s5_o1_stream, us: 5.94}
-- {size: [2048, 32, 12288, 1], solution: bf16_bf16_TN_64x16x256_tma_w4x1_c1x1_s5_o1_stream, us: 16.47}
-- {size: [4608, 16, 8192, 1], solution: bf16_bf16_TN_64x16x256_tma_w4x1_c1x1_s5_o1_stream, us: 22.48}
-- {size: [1340, 120, 464, 1], solution: bf16_bf16_TN_64x32x256_tma_w4x1_c1x1_s4_o1, us: 3.78}
-- {size: [16384, 8, 4096, 1], solution: bf16_bf16_TN_64x32x256_tma_w4x1_c1x1_s4_o1, us: 33.5}
-- {size: [16, 24, 96, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 1.64}
-- {size: [64, 256, 1024, 12], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 4.4}
-- {size: [128, 64, 1408, 140], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 22.13}
-- {size: [256, 128, 2048, 12], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 7.98}
-- {size: [448, 1034, 314, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 5.68}
-- {size: [1024, 256, 6144, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 12.04}
-- {size: [1024, 384, 1792, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 6.16}
-- {size: [1536, 256, 2048, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 6.33}
-- {size: [2048, 173, 4096, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 11.33}
-- {size: [2048, 184, 5120, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 12.28}
-- {size: [2048, 256, 2560, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 8.26}
-- {size: [2816, 168, 2816, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 9.57}
-- {size: [4096, 4, 2048, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 7.65}
-- {size: [7168, 2, 4096, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 16.45}
-- {size: [7168, 2, 5120, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 19.74}
-- {size: [8192, 43, 1024, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 6.51}
-- {size: [13312, 27, 3072, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 31.0}
-- {size: [16384, 32, 1280, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 12.35}
-- {size: [16384, 36, 4096, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 34.65}
-- {size: [16384, 47, 13312, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 149.76}
-- {size: [16384, 59, 1152, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 11.8}
-- {size: [16384, 64, 2048, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 25.81}
-- {size: [16384, 64, 4096, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 49.09}
-- {size: [16384, 64, 6144, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 71.8}
-- {size: [16384, 64, 12288, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 140.75}
-- {size: [24576, 64, 1536, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 20.94}
-- {size: [24576, 64, 5120, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 64.43}
-- {size: [32768, 1, 4096, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 64.02}
-- {size: [32768, 4, 4096, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 64.36}
-- {size: [49152, 37, 1920, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 67.68}
-- {size: [253, 352, 3042, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 9.62}
-- {size: [2048, 154, 7680, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 17.29}
-- {size: [2048, 202, 8192, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 20.58}
-- {size: [3072, 128, 16384, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 43.8}
-- {size: [8, 416, 16, 1], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.69}
-- {size: [16, 120, 72, 2], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.71}
-- {size: [24, 192, 32, 1], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.72}
-- {size: [64, 48, 40, 337], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 3.82}
-- {size: [64, 192, 64, 2192], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 34.88}
-- {size: [64, 512, 576, 16], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 4.95}
-- {size: [128, 208, 48, 1], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.76}
-- {size: [288, 152, 8, 1], solution: bf16_bf16_TN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.85}
-- {size: [8, 56, 104, 1], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1, us: 1.65}
-- {size: [32, 72, 512, 1], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1, us: 1.94}
-- {size: [64, 64, 256, 4], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1, us: 1.83}
-- {size: [2816, 7, 6144, 1], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1, us: 11.32}
-- {size: [1024, 8, 3584, 1], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1_stream, us: 5.5}
-- {size: [1024, 8, 4096, 1], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1_stream, us: 5.81}
-- {size: [1024, 1024, 4096, 1], solution: bf16_bf16_TN_96x128x64_tma_w1x8_c2x2_s6_o1, us: 18.65}
-- {size: [1024, 1024, 7168, 1], solution: bf16_bf16_TN_96x128x64_tma_w1x8_c2x2_s6_o1, us: 30.58}
-- {size: [5232, 211, 118, 1], solution: bf16_bf16_TN_96x128x64_tma_w1x8_c2x2_s6_o1, us: 6.97}
-- {size: [2048, 320, 12288, 1], solution: bf16_bf16_TN_96x64x128_tma_w1x4_c1x2_s5_o1, us: 40.29}
-- {size: [64, 128, 128, 628], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 12.08}
-- {size: [384, 896, 832, 144], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 139.9}
-- {size: [2960, 1046, 896, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x1_s6_o1, us: 15.08}
-- {size: [640, 384, 768, 168], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x1_s6_o1_stream, us: 130.43}
-- {size: [6144, 384, 5120, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x1_s6_o1_stream, us: 38.53}
-- {size: [1536, 192, 576, 16], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x2_s6_o1, us: 15.05}
-- {size: [1968, 373, 10336, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x2_s6_o1_stream, us: 46.42}
-- {size: [256, 7680, 2048, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 13.99}
-- {size: [512, 1024, 2048, 36], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 119.74}
-- {size: [512, 3840, 8192, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 45.61}
-- {size: [768, 2048, 6144, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 32.69}
-- {size: [2048, 4096, 320, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 12.15}
-- {size: [6144, 3072, 384, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 26.15}
-- {size: [6656, 1, 1024, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 9.64}
-- {size: [7168, 4, 1536, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 13.65}
-- {size: [16384, 2, 6144, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 59.13}
-- {size: [148, 484, 415, 1], solution: bf16_bf16_TT_128x16x128_tma_w8x1_c1x1_s4_o1, us: 6.15}
-- {size: [4096, 2, 4096, 1], solution: bf16_bf16_TT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 18.2}
-- {size: [112, 4943, 224, 1], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 6.47}
-- {size: [128, 64, 3072, 396], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 112.42}
-- {size: [128, 128, 128, 80], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 4.78}
-- {size: [177, 3401, 2681, 1], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 25.13}
-- {size: [352, 1560, 611, 1], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 6.53}
-- {size: [1024, 512, 6144, 1], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 17.0}
-- {size: [1280, 64, 64, 1116], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 101.3}
-- {size: [4096, 1664, 5632, 1], solution: bf16_bf16_TT_160x128x64_tma_w1x8_c1x2_s5_o1_min0x0x512, us: 115.31}
-- {size: [4096, 3584, 1536, 1], solution: bf16_bf16_TT_192x128x64_tma_w1x8_c1x2_s4_o1, us: 66.53}
-- {size: [40960, 5, 3072, 1], solution: bf16_bf16_TT_192x128x64_tma_w1x8_c2x1_s4_o1, us: 96.53}
-- {size: [7672, 1175, 1752, 1], solution: bf16_bf16_TT_224x128x64_tma_w1x8_c1x2_s4_o1_min0x0x512, us: 60.59}
-- {size: [896, 448, 128, 40], solution: bf16_bf16_TT_256x128x64_tma_w1x8_c1x2_s4_o1, us: 18.9}
-- {size: [1536, 1024, 64, 20], solution: bf16_bf16_TT_256x128x64_tma_w1x8_c1x2_s4_o1, us: 26.78}
-- {size: [1024, 4096, 768, 1], solution: bf16_bf16_TT_256x128x64_tma_w1x8_c2x1_s4_o1, us: 11.83}
-- {size: [32768, 8, 8192, 1], solution: bf16_bf16_TT_256x128x64_tma_w1x8_c2x1_s4_o1, us: 137.92}
-- {size: [168, 2449, 102, 1], solution: bf16_bf16_TT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, us: 4.98}
-- {size: [16, 80, 240, 3194], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 43.09}
-- {size: [128, 64, 128, 12], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.12}
-- {size: [384, 1024, 512, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.24}
-- {size: [512, 4096, 384, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.55}
-- {size: [640, 640, 640, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.54}
-- {size: [768, 768, 768, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.0}
-- {size: [1024, 512, 704, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.75}
-- {size: [1024, 576, 1152, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.08}
-- {size: [1024, 1024, 1024, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.33}
-- {size: [1024, 2048, 384, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.61}
-- {size: [2048, 768, 768, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 6.5}
-- {size: [4096, 1024, 256, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 6.2}
-- {size: [1024, 16, 6144, 1], solution: bf16_bf16_TT_64x16x256_tma_w4x1_c1x1_s3_o1_stream, us: 8.69}
-- {size: [8, 8, 72, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 1.69}
-- {size: [208, 248, 976, 3], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 4.54}
-- {size: [768, 64, 128, 1788], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 140.98}
-- {size: [1024, 64, 640, 72], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 28.96}
-- {size: [1280, 384, 4096, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 10.68}
-- {size: [1536, 141, 1024, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 6.35}
-- {size: [2048, 256, 2048, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 7.05}
-- {size: [113, 344, 1317, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 7.28}
-- {size: [142, 270, 1914, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 7.86}
-- {size: [245, 380, 2096, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 8.15}
-- {size: [263, 192, 1913, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 7.4}
-- {size: [373, 154, 1360, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 7.09}
-- {size: [612, 128, 1955, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 8.28}
-- {size: [24, 104, 456, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x2_s6_o1, us: 2.75}
-- {size: [488, 185, 2159, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x2_s6_o1, us: 8.72}
-- {size: [8, 72, 16, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.66}
-- {size: [24, 208, 296, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 2.08}
-- {size: [56, 128, 280, 14], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 2.96}
-- {size: [56, 224, 512, 54], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 6.89}
-- {size: [64, 64, 1024, 72], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 8.74}
-- {size: [64, 768, 192, 32], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 5.43}
-- {size: [64, 1024, 192, 48], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 8.62}
-- {size: [72, 240, 96, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.8}
-- {size: [184, 200, 24, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.84}
-- {size: [192, 192, 64, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.68}
-- {size: [232, 96, 24, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.78}
-- {size: [16, 64, 424, 1], solution: c32_c32_NT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 4.13}
-- {size: [156, 2992, 632, 1], solution: c32_c32_NT_64x64x8_i16x8x4_w2x2_v2x2_s2_o2_guarded_stream, us: 60.48}
-- {size: [376, 32, 48, 1], solution: c32_c32_TN_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, us: 3.29}
-- {size: [18432, 4, 1280, 1], solution: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, us: 98.99}
-- {size: [16384, 1, 1024, 1], solution: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 70.38}
-- {size: [28672, 8, 6144, 1], solution: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 681.14}
-- {size: [28672, 16, 8192, 1], solution: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 907.33}
-- {size: [65536, 38, 1536, 1], solution: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 836.91}
-- {size: [312, 16, 32, 1], solution: c32_c32_TT_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, us: 2.77}
-- {size: [17154, 2793, 128, 1], solution: c64_c64_NN_48x128x16_tma_w1x8_c1x1_s4_o1, us: 1061.0}
-- {size: [3535, 1696, 216, 1], solution: c64_c64_NT_32x128x16_tma_w1x8_c1x1_s4_o1, us: 235.56}
-- {size: [1098, 232, 4560, 1], solution: c64_c64_NT_32x128x16_tma_w1x8_c1x1_s4_o1_stream, us: 188.99}
-- {size: [12288, 12, 16384, 1], solution: c64_c64_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, us: 1188.26}
-- {size: [120, 161, 236, 1], solution: c64_c64_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 11.21}
-- {size: [16, 64, 80, 198], solution: c64_c64_TT_32x128x16_tma_w1x8_c1x1_s4_o1, us: 18.53}
-- {size: [632, 344, 248, 1], solution: c64_c64_TT_32x128x16_tma_w1x8_c1x1_s4_o1, us: 23.29}
-- {size: [8, 504, 112, 1], solution: c64_c64_TT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 6.07}
-- {size: [3072, 1664, 512, 1], solution: f16_f16_NN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 11.71}
-- {size: [256, 64, 64, 7448], solution: f16_f16_NN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 143.07}
-- {size: [444, 13375, 5582, 1], solution: f16_f16_NN_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 205.67}
-- {size: [6144, 1, 4096, 1], solution: f16_f16_NN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 14.12}
-- {size: [3072, 384, 4096, 1], solution: f16_f16_NN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 19.84}
-- {size: [300, 3168, 749, 1], solution: f16_f16_NN_128x96x64_tma_w8x1_c2x1_s6_o1, us: 12.04}
-- {size: [832, 832, 832, 1], solution: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.29}
-- {size: [1024, 384, 512, 1], solution: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.16}
-- {size: [1664, 384, 832, 1], solution: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.76}
-- {size: [2048, 1024, 384, 1], solution: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.46}
-- {size: [1408, 256, 6144, 1], solution: f16_f16_NN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 14.68}
-- {size: [152, 8, 248, 1], solution: f16_f16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 1.9}
-- {size: [24, 344, 8, 1], solution: f16_f16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.71}
-- {size: [64, 256, 3072, 20], solution: f16_f16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 13.92}
-- {size: [248, 128, 40, 3], solution: f16_f16_NN_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.9}
-- {size: [16384, 2, 1536, 1], solution: f16_f16_NT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 19.15}
-- {size: [256, 512, 24576, 1], solution: f16_f16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 19.98}
-- {size: [256, 512, 40960, 1], solution: f16_f16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 26.79}
-- {size: [256, 576, 32768, 1], solution: f16_f16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 25.97}
-- {size: [1792, 4096, 4608, 1], solution: f16_f16_NT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 109.33}
-- {size: [6144, 2, 10240, 1], solution: f16_f16_NT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 39.03}
-- {size: [128, 1536, 256, 24], solution: f16_f16_NT_128x64x128_tma_w1x4_c1x2_s4_o1, us: 10.3}
-- {size: [192, 2048, 8192, 1], solution: f16_f16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 22.29}
-- {size: [384, 2560, 7168, 1], solution: f16_f16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 30.91}
-- {size: [247, 155, 299, 1], solution: f16_f16_NT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, us: 5.08}
-- {size: [256, 1280, 512, 1], solution: f16_f16_NT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.18}
-- {size: [1792, 128, 8192, 1], solution: f16_f16_NT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 17.07}
-- {size: [256, 256, 24576, 1], solution: f16_f16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 16.14}
-- {size: [343, 130, 1414, 1], solution: f16_f16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 8.13}
-- {size: [512, 128, 32768, 1], solution: f16_f16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 17.82}
-- {size: [768, 128, 26624, 1], solution: f16_f16_NT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 23.59}
-- {size: [8, 120, 24, 1], solution: f16_f16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.64}
-- {size: [64, 640, 2048, 8], solution: f16_f16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 10.47}
-- {size: [384, 3072, 384, 1], solution: f16_f16_NT_96x128x64_tma_w1x8_c2x2_s6_o1, us: 5.08}
-- {size: [80, 432, 416, 22], solution: f16_f16_TN_128x128x64_tma_w1x8_c1x1_s6_o1, us: 6.94}
-- {size: [24576, 144, 4096, 1], solution: f16_f16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 84.05}
-- {size: [24576, 256, 8192, 1], solution: f16_f16_TN_128x128x64_tma_w1x8_c1x2_s6_o1, us: 164.18}
-- {size: [512, 6144, 512, 1], solution: f16_f16_TN_128x128x64_tma_w1x8_c2x1_s6_o1, us: 9.21}
-- {size: [358, 883, 225, 1], solution: f16_f16_TN_128x32x128_tma_w8x1_c1x1_s4_o1, us: 6.47}
-- {size: [64, 384, 256, 1764], solution: f16_f16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 167.78}
-- {size: [2048, 512, 4096, 1], solution: f16_f16_TN_128x64x128_tma_w1x4_c1x2_s4_o1, us: 17.75}
-- {size: [1536, 512, 3072, 1], solution: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 11.19}
-- {size: [2304, 512, 8192, 1], solution: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 32.38}
-- {size: [3648, 2256, 419, 1], solution: f16_f16_TN_192x128x64_tma_w1x8_c1x2_s4_o1, us: 21.66}
-- {size: [2048, 30, 3072, 1], solution: f16_f16_TN_32x64x128_tma_w1x4_c1x1_s8_o1, us: 5.98}
-- {size: [6656, 2, 1920, 1], solution: f16_f16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 10.27}
-- {size: [7680, 30, 5120, 1], solution: f16_f16_TN_32x64x128_tma_w1x4_c1x1_s8_o1_prefetch6, us: 28.61}
-- {size: [2560, 128, 6144, 1], solution: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 13.62}
-- {size: [3072, 64, 8192, 1], solution: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 16.37}
-- {size: [3072, 2, 1024, 1], solution: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1_prefetch6, us: 3.3}
-- {size: [24576, 6, 4096, 1], solution: f16_f16_TN_64x16x256_tma_w4x1_c1x1_s5_o1, us: 49.28}
-- {size: [64, 64, 384, 144], solution: f16_f16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 6.16}
-- {size: [64, 1024, 896, 16], solution: f16_f16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 13.44}
-- {size: [16384, 29, 1536, 1], solution: f16_f16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 14.26}
-- {size: [24576, 16, 1024, 1], solution: f16_f16_TN_64x64x128_tma_w1x4_c1x1_s6_o1, us: 14.24}
-- {size: [1024, 6, 4096, 1], solution: f16_f16_TN_64x8x256_tma_w4x1_c1x1_s5_o1_stream, us: 5.82}
-- {size: [512, 2048, 3584, 1], solution: f16_f16_TN_96x128x64_tma_w1x8_c2x2_s6_o1, us: 16.95}
-- {size: [248, 5182, 119, 1], solution: f16_f16_TT_128x128x64_tma_w1x8_c1x2_s6_o1, us: 7.41}
-- {size: [896, 2048, 3584, 1], solution: f16_f16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 22.35}
-- {size: [128, 768, 3072, 32], solution: f16_f16_TT_128x64x128_tma_w1x4_c1x2_s4_o1, us: 48.31}
-- {size: [380, 1129, 164, 1], solution: f16_f16_TT_32x32x32_i16x8x16_w2x2_v1x1_s2_o1_guarded, us: 5.97}
-- {size: [1024, 1024, 1536, 1], solution: f16_f16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 8.33}
-- {size: [1472, 296, 152, 1], solution: f16_f16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.85}
-- {size: [1664, 256, 768, 1], solution: f16_f16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 4.12}
-- {size: [2370, 131, 913, 1], solution: f16_f16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 10.38}
-- {size: [283, 291, 2144, 1], solution: f16_f16_TT_64x64x128_tma_w1x4_c1x1_s6_o1_stream, us: 8.15}
-- {size: [216, 16, 184, 1], solution: f16_f16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 2.0}
-- {size: [7197, 327, 1007, 1], solution: f32_f32_NN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded_stream, us: 125.99}
-- {size: [24576, 1, 1280, 1], solution: f32_f32_NN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded_stream, us: 40.82}
-- {size: [512, 64, 128, 128], solution: f32_f32_NN_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded, us: 30.44}
-- {size: [346, 3798, 4617, 1], solution: f32_f32_NT_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded_stream, us: 286.06}
-- {size: [192, 224, 448, 1], solution: f32_f32_NT_64x16x32_i16x8x4_w4x1_v4x2_s2_o4_guarded_stream, us: 5.82}
-- {size: [1840, 415, 298, 1], solution: f32_f32_NT_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded, us: 19.69}
-- {size: [216, 40, 680, 9], solution: f32_f32_NT_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded_stream, us: 10.88}
-- {size: [264, 2952, 170, 1], solution: f32_f32_TN_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, us: 16.74}
-- {size: [512, 512, 512, 1], solution: f32_f32_TN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded, us: 12.08}
-- {size: [2048, 19, 1536, 1], solution: f32_f32_TN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded_stream, us: 14.66}
-- {size: [64, 2048, 128, 8], solution: f32_f32_TN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded, us: 12.09}
-- {size: [448, 1536, 448, 1], solution: f32_f32_TN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded_stream, us: 20.64}
-- {size: [851, 256, 3272, 1], solution: f32_f32_TN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded_stream, us: 35.73}
-- {size: [1280, 512, 1280, 1], solution: f32_f32_TN_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded_stream, us: 41.33}
-- {size: [20480, 9, 4096, 1], solution: f32_f32_TN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded, us: 144.84}
-- {size: [45056, 32, 3584, 1], solution: f32_f32_TN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded_stream, us: 352.97}
-- {size: [471, 1179, 212, 1], solution: f32_f32_TN_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded, us: 13.71}
-- {size: [1152, 3072, 768, 1], solution: f32_f32_TN_64x64x16_i16x8x4_w2x2_v4x4_s2_o3_guarded_stream, us: 108.81}
-- {size: [64, 384, 384, 44], solution: f32_f32_TT_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded, us: 26.26}
-- {size: [1280, 256, 512, 1], solution: f32_f32_TT_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded_stream, us: 14.52}
-- {size: [2048, 512, 512, 1], solution: f32_f32_TT_64x128x16_i16x8x4_w2x2_v4x4_s2_o2_guarded_stream, us: 30.21}
-- {size: [424, 1888, 12202, 1], solution: f64_f64_NN_128x128x32_tma_w1x8_c1x1_s3_o1_stream, us: 438.44}
-- {size: [11534, 216, 952, 1], solution: f64_f64_NN_64x128x32_tma_w1x8_c1x1_s4_o1_stream, us: 111.99}
-- {size: [256, 64, 512, 56], solution: f64_f64_NN_64x16x64_tma_w4x1_c1x1_s5_o1, us: 34.62}
-- {size: [384, 384, 384, 1], solution: f64_f64_NN_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 7.98}
-- {size: [832, 64, 640, 16], solution: f64_f64_NN_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 39.15}
-- {size: [512, 64, 64, 108], solution: f64_f64_NT_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, us: 26.32}
-- {size: [256, 128, 20480, 1], solution: f64_f64_NT_32x128x32_tma_w1x8_c1x1_s4_o1_stream, us: 30.9}
-- {size: [1864, 312, 2076, 1], solution: f64_f64_NT_32x128x32_tma_w1x8_c1x1_s4_o1_stream, us: 60.6}
-- {size: [128, 2048, 8192, 1], solution: f64_f64_NT_64x128x32_tma_w1x8_c1x1_s4_o1_stream, us: 82.72}
-- {size: [256, 256, 32768, 1], solution: f64_f64_NT_64x128x32_tma_w1x8_c1x1_s4_o1_stream, us: 82.35}
-- {size: [256, 64, 384, 20], solution: f64_f64_NT_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 13.47}
-- {size: [6144, 2, 2048, 1], solution: f64_f64_NT_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 31.15}
-- {size: [15087, 224, 8331, 1], solution: f64_f64_TN_128x64x16_i16x8x4_w2x2_v1x1_s2_o2_guarded, us: 1449.73}
-- {size: [166, 1112, 124, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, us: 5.36}
-- {size: [1152, 64, 1024, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, us: 10.25}
-- {size: [1792, 18, 4096, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, us: 32.16}
-- {size: [3072, 5, 6144, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, us: 56.76}
-- {size: [24576, 34, 2048, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, us: 154.11}
-- {size: [6144, 10, 4096, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 74.37}
-- {size: [20480, 16, 3584, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 141.21}
-- {size: [256, 64, 2560, 16], solution: f64_f64_TN_64x64x16_i16x8x4_w2x2_v2x2_s2_o3_guarded_stream, us: 43.6}
-- {size: [128, 128, 7680, 1], solution: f64_f64_TT_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 12.05}
-- {size: [12288, 49, 8192, 1], solution: f8e4m3_bf16_NN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 165.16}
-- {size: [256, 256, 64, 52], solution: f8e4m3_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o2, us: 9.03}
-- {size: [512, 192, 1024, 8], solution: f8e4m3_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o2, us: 13.25}
-- {size: [768, 768, 832, 1], solution: f8e4m3_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o2, us: 7.12}
-- {size: [1536, 512, 768, 1], solution: f8e4m3_bf16_NT_64x64x128_tma_w1x4_c1x1_s6_o2, us: 7.74}
-- {size: [1024, 512, 6144, 1], solution: f8e4m3_bf16_NT_64x64x256_tma_w1x4_c1x1_s6_o1, us: 25.13}
-- {size: [32768, 9, 1536, 1], solution: f8e4m3_bf16_NT_64x64x256_tma_w1x4_c1x1_s6_o1, us: 88.92}
-- {size: [3072, 448, 16384, 1], solution: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 47.05}
-- {size: [128, 4096, 65536, 1], solution: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, us: 81.19}
-- {size: [320, 768, 16384, 1], solution: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, us: 15.51}
-- {size: [2560, 256, 49152, 1], solution: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, us: 62.72}
-- {size: [1256, 11688, 104, 1], solution: f8e4m3_bf16_TN_128x256x128_tma_w1x8_c2x1_s4_o1, us: 17.98}
-- {size: [3776, 944, 112, 1], solution: f8e4m3_bf16_TN_128x256x128_tma_w1x8_c2x1_s4_o1, us: 5.25}
-- {size: [128, 2048, 64, 228], solution: f8e4m3_bf16_TN_192x128x128_tma_w1x8_c1x2_s4_o1, us: 43.65}
-- {size: [10256, 7832, 315, 1], solution: f8e4m3_bf16_TN_192x128x128_tma_w1x8_c1x2_s4_o1, us: 77.42}
-- {size: [146, 1993, 349, 1], solution: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1, us: 7.13}
-- {size: [2048, 72, 1024, 1], solution: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 3.54}
-- {size: [3072, 16, 2048, 1], solution: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 4.14}
-- {size: [6144, 1, 3072, 1], solution: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 8.75}
-- {size: [6144, 1, 4096, 1], solution: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 8.75}
-- {size: [12288, 10, 8192, 1], solution: f8e4m3_bf16_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 27.2}
-- {size: [384, 128, 1536, 104], solution: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1, us: 35.33}
-- {size: [168, 696, 14704, 1], solution: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1_stream, us: 14.82}
-- {size: [1024, 128, 40960, 1], solution: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1_stream, us: 19.82}
-- {size: [1503, 128, 3182, 1], solution: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1_stream, us: 11.02}
-- {size: [2048, 128, 24576, 1], solution: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1_stream, us: 26.7}
-- {size: [3072, 384, 6144, 1], solution: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1_stream, us: 18.61}
-- {size: [1741, 140, 204, 1], solution: f8e4m3_bf16_TN_64x16x256_tma_w4x1_c1x1_s10_o1, us: 6.95}
-- {size: [2560, 8, 6144, 1], solution: f8e4m3_bf16_TN_64x16x256_tma_w4x1_c1x1_s10_o1, us: 8.9}
-- {size: [3072, 16, 16384, 1], solution: f8e4m3_bf16_TN_64x16x256_tma_w4x1_c1x1_s10_o1, us: 20.47}
-- {size: [4096, 11, 16384, 1], solution: f8e4m3_bf16_TN_64x16x256_tma_w4x1_c1x1_s10_o1, us: 19.11}
-- {size: [64, 128, 512, 84], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 5.85}
-- {size: [112, 384, 128, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.72}
-- {size: [160, 40, 16, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.71}
-- {size: [168, 312, 64, 3], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.88}
-- {size: [630, 1591, 112, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 4.87}
-- {size: [1024, 1024, 1024, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 5.38}
-- {size: [6144, 90, 1024, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 5.25}
-- {size: [32768, 1, 1024, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 13.56}
-- {size: [602, 576, 328, 1], solution: f8e4m3_bf16_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 6.56}
-- {size: [4096, 2, 16384, 1], solution: f8e4m3_bf16_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 26.15}
-- {size: [4096, 64, 8192, 1], solution: f8e4m3_bf16_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 12.75}
-- {size: [1024, 103, 16384, 1], solution: f8e4m3_bf16_TN_64x64x256_tma_w1x4_c1x1_s6_o1_stream, us: 11.39}
-- {size: [64, 128, 192, 2652], solution: f8e4m3_bf16_TT_64x128x128_tma_w1x8_c1x1_s8_o1, us: 122.34}
-- {size: [13036, 320, 102, 1], solution: i8_i32_NN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 14.63}
-- {size: [512, 512, 512, 1], solution: i8_i32_NN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 4.59}
-- {size: [1024, 1024, 1024, 1], solution: i8_i32_NT_64x64x128_tma_w1x4_c1x1_s6_o2, us: 8.94}
-- {size: [1152, 2, 7168, 1], solution: i8_i32_NT_64x64x32_i16x8x32_w2x2_v8x8_s2_o1_guarded_stream, us: 13.91}
-- {size: [1664, 49, 7680, 1], solution: i8_i32_NT_64x64x32_i16x8x32_w2x2_v8x8_s2_o1_guarded_stream, us: 18.9}
-- {size: [2048, 2, 7168, 1], solution: i8_i32_NT_64x64x32_i16x8x32_w2x2_v8x8_s2_o1_guarded_stream, us: 19.51}
-- {size: [3072, 8, 2304, 1], solution: i8_i32_NT_64x64x32_i16x8x32_w2x2_v8x8_s2_o1_guarded_stream, us: 11.34}
-- {size: [7680, 15, 3072, 1], solution: i8_i32_NT_64x64x32_i16x8x32_w2x2_v8x8_s2_o1_guarded_stream, us: 27.28}
-- {size: [768, 64, 64, 2740], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 180.68}
-- {size: [896, 256, 128, 48], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 14.26}
-- {size: [984, 971, 5987, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 25.49}
-- {size: [1024, 512, 1024, 8], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 13.5}
-- {size: [2560, 768, 65536, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 163.73}
-- {size: [4096, 512, 384, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 5.34}
-- {size: [4139, 15248, 1318, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 226.43}
-- {size: [8192, 768, 2048, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 22.22}
-- {size: [1536, 192, 40960, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, us: 37.39}
-- {size: [2048, 512, 32768, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, us: 53.96}
-- {size: [18432, 256, 1152, 1], solution: i8_i32_TN_192x128x128_tma_w1x8_c1x2_s4_o1, us: 16.55}
-- {size: [12232, 18664, 257, 1], solution: i8_i32_TN_256x128x128_tma_w1x8_c1x2_s4_o1, us: 321.26}
-- {size: [64, 64, 4096, 28], solution: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1, us: 6.32}
-- {size: [128, 64, 768, 148], solution: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 11.45}
-- {size: [128, 192, 192, 8], solution: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 2.54}
-- {size: [1792, 104, 2048, 1], solution: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 4.23}
-- {size: [4096, 12, 1024, 1], solution: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 3.19}
-- {size: [40, 88, 8, 2879], solution: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, us: 33.58}
-- {size: [512, 384, 768, 8], solution: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, us: 7.38}
-- {size: [4096, 212, 12288, 1], solution: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, us: 23.09}
-- {size: [8192, 384, 1024, 1], solution: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, us: 10.05}
-- {size: [128, 384, 5120, 1], solution: i8_i32_TN_64x16x256_tma_w4x1_c1x1_s10_o1, us: 4.97}
-- {size: [8, 8, 16, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.63}
-- {size: [8, 32, 296, 330], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 8.51}
-- {size: [24, 56, 16, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.75}
-- {size: [32, 288, 48, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.82}
-- {size: [40, 144, 48, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.89}
-- {size: [184, 8, 16, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.73}
-- {size: [384, 8192, 256, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 6.14}
-- {size: [1024, 1024, 1024, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 5.02}
-- {size: [5120, 180, 4096, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 11.72}
-- {size: [64, 64, 3072, 456], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 46.94}
-- {size: [64, 128, 2816, 156], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 25.1}
-- {size: [64, 320, 2560, 28], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 13.4}
-- {size: [2048, 160, 3584, 1], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 6.61}
-- {size: [3584, 64, 14336, 1], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 17.27}
-- {size: [4096, 2, 4096, 1], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 7.91}
-- {size: [4096, 4, 2048, 1], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 4.34}
-- {size: [4096, 26, 9216, 1], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 15.52}
-- {size: [384, 128, 65536, 1], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1_stream, us: 17.8}
-- {size: [4963, 216, 11960, 1], solution: i8_i32_TT_128x128x128_tma_w1x8_c1x1_s6_o1, us: 80.69}
-- {size: [24, 24, 16, 1], solution: i8_i32_TT_64x64x128_tma_w1x4_c1x1_s6_o2, us: 3.16}
-- {size: [8192, 128, 8192, 1], solution: tf32_f32_NN_128x128x32_tma_w1x8_c1x1_s6_o1_stream, us: 230.79}
-- {size: [40, 400, 320, 195], solution: tf32_f32_NN_64x64x64_tma_w1x4_c1x1_s6_o1, us: 39.94}
-- {size: [256, 3584, 320, 1], solution: tf32_f32_NN_64x64x64_tma_w1x4_c1x1_s6_o1, us: 8.14}
-- {size: [512, 1536, 1024, 1], solution: tf32_f32_NN_64x64x64_tma_w1x4_c1x1_s6_o1, us: 14.85}
-- {size: [14800, 2960, 136, 1], solution: tf32_f32_NT_128x128x32_tma_w1x8_c1x1_s6_o1, us: 75.27}
-- {size: [2195, 360, 3899, 1], solution: tf32_f32_NT_128x128x32_tma_w1x8_c1x2_s6_o1_stream, us: 65.05}
-- {size: [128, 1024, 1536, 48], solution: tf32_f32_NT_128x64x16_i16x8x8_w2x2_v4x2_s2_o1_guarded, us: 282.75}
-- {size: [32, 8, 48, 443], solution: tf32_f32_NT_64x64x64_tma_w1x4_c1x1_s6_o1, us: 8.2}
-- {size: [128, 128, 192, 52], solution: tf32_f32_NT_64x64x64_tma_w1x4_c1x1_s6_o1, us: 12.02}
-- {size: [2048, 384, 11264, 1], solution: tf32_f32_TN_128x128x32_tma_w1x8_c1x2_s6_o1_stream, us: 67.38}
-- {size: [5120, 13, 2048, 1], solution: tf32_f32_TN_64x16x128_tma_w4x1_c1x1_s5_o1_stream, us: 14.3}
-- {size: [5632, 1, 4096, 1], solution: tf32_f32_TN_64x16x128_tma_w4x1_c1x1_s5_o1_stream, us: 26.32}
-- {size: [12288, 1, 4096, 1], solution: tf32_f32_TN_64x16x128_tma_w4x1_c1x1_s5_o1_stream, us: 50.38}
-- {size: [1024, 640, 1024, 1], solution: tf32_f32_TN_64x64x64_tma_w1x4_c1x1_s6_o1_stream, us: 10.03}
-- {size: [512, 1024, 64, 76], solution: tf32_f32_TT_128x128x32_tma_w1x8_c1x2_s6_o1, us: 67.26}
-- {size: [361, 995, 1944, 1], solution: tf32_f32_TT_128x128x32_tma_w1x8_c1x2_s6_o1_stream, us: 19.25}
-- {size: [64, 384, 3072, 160], solution: tf32_f32_TT_64x64x16_i16x8x8_w2x2_v4x2_s2_o1_guarded, us: 441.5}
+- {size: [512, 64, 64, 500], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 20.18}
+- {size: [512, 768, 384, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 2.99}
+- {size: [656, 806, 408, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.19}
+- {size: [768, 768, 768, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.13}
+- {size: [1152, 512, 1024, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.79}
+- {size: [2048, 768, 448, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.03}
+- {size: [2816, 384, 768, 1], solution: bf16_bf16_TN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.79}
+- {size: [113, 272, 2936, 1], solution: bf16_bf16_TN_64x64x128_tma_w1x4_c1x2_s6_o1_stream, us: 5.16}
+- {size: [8, 56, 104, 1], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1, us: 1.71}
+- {size: [10240, 3, 4096, 1], solution: bf16_bf16_TN_64x8x256_tma_w4x1_c1x1_s5_o1_stream, us: 23.79}
+- {size: [2048, 320, 12288, 1], solution: bf16_bf16_TN_96x64x128_tma_w1x4_c1x2_s5_o1, us: 35.69}
+- {size: [2048, 768, 6144, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c1x2_s6_o1, us: 32.57}
+- {size: [768, 2048, 6144, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 32.24}
+- {size: [1013, 1319, 5751, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 45.97}
+- {size: [6144, 8, 1536, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 10.17}
+- {size: [7168, 4, 1536, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1, us: 12.53}
+- {size: [256, 1536, 6144, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 13.41}
+- {size: [6974, 101, 9006, 1], solution: bf16_bf16_TT_128x128x64_tma_w1x8_c2x1_s6_o1_stream, us: 107.41}
+- {size: [12288, 16, 8192, 1], solution: bf16_bf16_TT_128x16x128_tma_w8x1_c1x1_s4_o1_stream, us: 51.03}
+- {size: [112, 4943, 224, 1], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 6.32}
+- {size: [128, 4096, 7168, 1], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 20.51}
+- {size: [3072, 384, 7168, 1], solution: bf16_bf16_TT_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 29.11}
+- {size: [384, 1024, 512, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.34}
+- {size: [704, 704, 704, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 3.91}
+- {size: [1664, 1024, 448, 1], solution: bf16_bf16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.09}
+- {size: [148, 484, 415, 1], solution: bf16_bf16_TT_64x16x256_tma_w4x1_c1x1_s3_o1, us: 6.04}
+- {size: [64, 64, 256, 164], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 5.82}
+- {size: [256, 1792, 5120, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 13.84}
+- {size: [4096, 45, 3072, 1], solution: bf16_bf16_TT_64x64x128_tma_w1x4_c1x1_s6_o1, us: 13.29}
+- {size: [64, 64, 1024, 72], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 7.13}
+- {size: [112, 128, 40, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.85}
+- {size: [192, 192, 64, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.8}
+- {size: [232, 96, 24, 1], solution: bf16_bf16_TT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 1.9}
+- {size: [1657, 495, 192, 1], solution: c32_c32_NT_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded, us: 33.0}
+- {size: [16, 64, 424, 1], solution: c32_c32_NT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 4.15}
+- {size: [8192, 32, 16384, 1], solution: c32_c32_TN_32x32x8_i16x8x4_w2x2_v1x1_s2_o3_guarded_stream, us: 768.22}
+- {size: [16384, 2, 5120, 1], solution: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded, us: 273.95}
+- {size: [16384, 8, 1024, 1], solution: c32_c32_TN_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 67.01}
+- {size: [1928, 288, 4669, 1], solution: c32_c32_TN_64x64x8_i16x8x4_w2x2_v2x2_s2_o2_guarded_stream, us: 456.85}
+- {size: [632, 344, 248, 1], solution: c64_c64_TT_32x128x16_tma_w1x8_c1x1_s4_o1, us: 23.26}
+- {size: [8, 504, 112, 1], solution: c64_c64_TT_64x16x16_i16x8x4_w4x1_v1x1_s2_o3_guarded_stream, us: 5.95}
+- {size: [128, 64, 64, 1540], solution: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 18.08}
+- {size: [1024, 640, 768, 1], solution: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.17}
+- {size: [2048, 1024, 384, 1], solution: f16_f16_NN_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 5.28}
+- {size: [152, 8, 248, 1], solution: f16_f16_NN_64x64x128_tma_w1x4_c1x2_s6_o1, us: 2.01}
+- {size: [384, 2560, 7168, 1], solution: f16_f16_NT_128x64x64_tma_w1x4_c1x1_s8_o1, us: 25.57}
+- {size: [152, 136, 7328, 1], solution: f16_f16_NT_64x64x128_tma_w1x4_c1x2_s6_o1_stream, us: 6.52}
+- {size: [256, 256, 16384, 1], solution: f16_f16_NT_64x64x128_tma_w1x4_c1x2_s6_o1_stream, us: 9.79}
+- {size: [64, 256, 2048, 20], solution: f16_f16_NT_64x64x64_tma_w1x4_c1x1_s6_o2, us: 9.62}
+- {size: [14336, 32, 4096, 1], solution: f16_f16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 28.73}
+- {size: [28672, 15, 8192, 1], solution: f16_f16_TN_112x64x128_tma_w1x4_c1x1_s4_o1_prefetch4_min0x0x512, us: 110.2}
+- {size: [448, 2048, 6144, 1], solution: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 23.1}
+- {size: [512, 2048, 3584, 1], solution: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 15.41}
+- {size: [1024, 1024, 6144, 1], solution: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1, us: 22.89}
+- {size: [3072, 384, 7168, 1], solution: f16_f16_TN_128x64x64_tma_w1x4_c1x1_s8_o1_stream, us: 29.62}
+- {size: [1792, 144, 6144, 1], solution: f16_f16_TN_48x64x128_tma_w1x4_c1x1_s7_o1, us: 12.83}
+- {size: [1024, 1536, 384, 1], solution: f16_f16_TT_64x128x64_tma_w1x4_c1x1_s4_o2_prefetch4, us: 4.82}
+- {size: [24576, 1, 1280, 1], solution: f32_f32_NN_64x16x32_i16x8x4_w4x1_v4x4_s2_o4_guarded_stream, us: 40.26}
+- {size: [64, 384, 64, 20], solution: f32_f32_NT_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, us: 5.07}
+- {size: [24576, 16, 3072, 1], solution: f32_f32_NT_64x16x32_i16x8x4_w4x1_v4x2_s2_o4_guarded_stream, us: 95.42}
+- {size: [264, 2952, 170, 1], solution: f32_f32_TN_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded, us: 16.64}
+- {size: [36864, 32, 3072, 1], solution: f32_f32_TN_32x32x32_ifma_w1x2_v4x4_s2_o1_guarded_stream_max1000000x64x1000000, us: 251.51}
+- {size: [278, 310, 229, 1], solution: f32_f32_TT_32x32x16_i16x8x4_w2x2_v1x1_s2_o4_guarded_stream, us: 8.2}
+- {size: [64, 320, 1024, 36], solution: f64_f64_TN_64x128x32_tma_w1x8_c1x1_s4_o1, us: 42.09}
+- {size: [1792, 128, 3840, 1], solution: f64_f64_TN_64x128x32_tma_w1x8_c1x1_s4_o1_stream, us: 39.45}
+- {size: [166, 1112, 124, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1, us: 5.35}
+- {size: [6144, 10, 4096, 1], solution: f64_f64_TN_64x16x64_tma_w4x1_c1x1_s5_o1_stream, us: 50.92}
+- {size: [4096, 133, 4096, 1], solution: f64_f64_TT_64x128x32_tma_w1x8_c1x1_s4_o1, us: 156.35}
+- {size: [1536, 1024, 8192, 1], solution: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 26.34}
+- {size: [2048, 768, 8192, 1], solution: f8e4m3_bf16_TN_128x128x128_tma_w1x8_c1x1_s6_o1, us: 26.5}
+- {size: [256, 128, 40960, 1], solution: f8e4m3_bf16_TN_64x128x128_tma_w1x8_c1x1_s8_o1_stream, us: 9.6}
+- {size: [4096, 142, 2048, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 6.89}
+- {size: [8192, 39, 2048, 1], solution: f8e4m3_bf16_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 6.6}
+- {size: [1280, 4, 16384, 1], solution: i8_i32_NN_64x64x32_i16x8x32_w2x2_v8x16_s2_o1_guarded_stream, us: 20.69}
+- {size: [2560, 20, 4096, 1], solution: i8_i32_NN_64x64x32_i16x8x32_w2x2_v8x16_s2_o1_guarded_stream, us: 15.1}
+- {size: [128, 512, 57344, 1], solution: i8_i32_TN_128x128x128_tma_w1x8_c1x1_s6_o1_stream, us: 17.36}
+- {size: [1024, 320, 12288, 1], solution: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1, us: 12.98}
+- {size: [384, 128, 128, 4], solution: i8_i32_TN_48x64x256_tma_w1x4_c1x1_s7_o1_prefetch4, us: 2.24}
+- {size: [2560, 384, 13312, 1], solution: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, us: 22.66}
+- {size: [4096, 256, 15360, 1], solution: i8_i32_TN_64x128x128_tma_w1x8_c1x1_s8_o1, us: 29.74}
+- {size: [177, 216, 6438, 1], solution: i8_i32_TN_64x16x256_tma_w4x1_c1x1_s10_o1, us: 8.31}
+- {size: [64, 24, 224, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.83}
+- {size: [64, 64, 1024, 80], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 5.27}
+- {size: [80, 8, 144, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 1.82}
+- {size: [160, 8928, 408, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 9.29}
+- {size: [768, 3072, 512, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 6.62}
+- {size: [1676, 1913, 120, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 9.82}
+- {size: [3328, 512, 512, 1], solution: i8_i32_TN_64x64x128_tma_w1x4_c1x1_s6_o2, us: 5.31}
+- {size: [64, 320, 1792, 96], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 21.03}
+- {size: [1169, 329, 1606, 1], solution: i8_i32_TN_64x64x256_tma_w1x4_c1x1_s6_o1, us: 8.71}
+- {size: [1251, 213, 200, 1], solution: i8_i32_TT_64x64x256_tma_w1x4_c1x1_s6_o1, us: 6.69}
+- {size: [640, 2048, 3328, 1], solution: tf32_f32_NN_128x128x32_tma_w1x8_c1x2_s6_o1_stream, us: 38.44}
+- {size: [1024, 4, 8192, 1], solution: tf32_f32_NT_64x16x128_tma_w4x1_c1x1_s5_o1_stream, us: 27.5}
+- {size: [24576, 640, 1024, 1], solution: tf32_f32_TN_128x128x32_tma_w1x8_c1x1_s6_o1_stream, us: 98.08}
+- {size: [6144, 3, 4096, 1], solution: tf32_f32_TN_64x16x128_tma_w4x1_c1x1_s5_o1_stream, us: 26.82}
+- {size: [6144, 4, 5632, 1], solution: tf32_f32_TN_64x16x128_tma_w4x1_c1x1_s5_o1_stream, us: 35.22}
+- {size: [2048, 512, 1024, 1], solution: tf32_f32_TN_64x64x64_tma_w1x4_c1x1_s6_o1, us: 11.93}
+- {size: [1024, 117, 6144, 1], solution: tf32_f32_TN_64x64x64_tma_w1x4_c1x1_s6_o1_stream, us: 11.56}
+- {size: [1536, 384, 4096, 1], solution: tf32_f32_TN_64x64x64_tma_w1x4_c1x1_s6_o1_stream, us: 23.07}
+- {size: [2048, 128, 4096, 1], solution: tf32_f32_TN_64x64x64_tma_w1x4_c1x1_s6_o1_stream, us: 14.1}

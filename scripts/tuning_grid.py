@@ -1,6 +1,8 @@
 """Prints a seeded problem list of the kinds that models and solvers call.
 
-Usage: tuning_grid.py COUNT SEED
+Usage: tuning_grid.py COUNT SEED [TYPE...]
+
+Naming types keeps only their rows of the COUNT.
 """
 
 import math
@@ -87,4 +89,6 @@ if __name__ == "__main__":
     random.seed(int(sys.argv[2]))
     print("group,type,trans_a,trans_b,m,n,k,batch")
     for _ in range(int(sys.argv[1])):
-        print(row())
+        line = row()
+        if line.split(",")[1] in (sys.argv[3:] or TYPES):
+            print(line)

@@ -4,35 +4,37 @@ format: 1
 output: default
 solutions:
   # Large f16 and bf16 products.
-  - {type: &half [f16, bf16], macro_tile: [[256, 128, 64], [192, 128, 64], [128, 128, 64]], cluster: [[1, 2], [2, 1]], stream_k: [false, true]}
-  - {type: *half, macro_tile: [192, 192, 64], cluster: [1, 2], stream_k: [false, true]}
+  - {type: &half [f16, bf16], macro_tile: [[256, 128, 64], [192, 192, 64]], cluster: [1, 2], stream_k: [false, true]}
+  - {type: *half, macro_tile: [[192, 128, 64], [128, 128, 64]], cluster: [[1, 2], [2, 1]], stream_k: [false, true]}
   # Other sides fill the last wave better. They need their operand to run along k, and store slowly.
   - {type: *half, trans: [TN, TT], macro_tile: [[224, 128, 64], [160, 128, 64]], cluster: [1, 2], min_size: &deep [0, 0, 512]}
-  - {type: *half, trans: TN, macro_tile: [208, 128, 64], cluster: [2, 1], min_size: *deep}
+  - {type: *half, trans: TN, macro_tile: [[176, 128, 64], [144, 128, 64]], cluster: [1, 2], min_size: *deep}
   - {type: *half, trans: [TN, NN], macro_tile: [[128, 200, 64], [128, 168, 64]], cluster: [1, 2]}
   - {type: *half, trans: [TN, NN], macro_tile: [128, 96, 64], cluster: [2, 1], stream_k: [false, true]}
   # Few tiles, or many small matrices.
   - {type: *half, macro_tile: [[128, 128, 64], [128, 64, 64], [64, 64, 128]], stream_k: [false, true]}
-  - {type: *half, macro_tile: [[128, 64, 128], [64, 64, 128]], cluster: [1, 2]}
+  - {type: *half, macro_tile: [[128, 64, 128], [64, 64, 128]], cluster: [1, 2], stream_k: [false, true]}
+  - {type: *half, trans: NT, macro_tile: [128, 128, 64], cluster: [2, 2], stream_k: true}
   - {type: *half, macro_tile: [64, 64, 64], occupancy: 2}
   - {type: *half, macro_tile: [64, 128, 64], waves: [1, 4], occupancy: 2, prefetch: 4}
   - {type: *half, macro_tile: [96, 128, 64], cluster: [2, 2]}
   # Decode: a large A and a few columns.
-  - {type: *half, macro_tile: [[64, 16, 256], [128, 16, 128], [128, 32, 128]], stream_k: [false, true]}
+  - {type: *half, macro_tile: [[64, 16, 256], [128, 16, 128]], stream_k: [false, true]}
   - {type: *half, trans: [TN, NN], macro_tile: [64, 8, 256], stream_k: [false, true]}
   - {type: *half, trans: [TN, NN], macro_tile: [64, 32, 256]}
   - {type: *half, trans: TN, macro_tile: [[32, 64, 128], [48, 64, 128]], prefetch: [0, 6]}
-  - {type: *half, trans: TN, macro_tile: [[224, 64, 64], [224, 128, 64]], min_size: *deep}
+  - {type: *half, trans: TN, macro_tile: [224, 128, 64], min_size: *deep}
+  - {type: *half, trans: TN, macro_tile: [112, 64, 128], prefetch: 4, min_size: *deep}
   - {type: *half, trans: TN, macro_tile: [96, 64, 128], cluster: [1, 2]}
   # The portable loop needs no workspace, whatever the alignment.
   - {type: *half, macro_tile: [[64, 64, 32], [32, 32, 32]], vector_width: [1, 1], guarded: true}
-  - {type: *half, macro_tile: [64, 64, 32]}
+  - {type: *half, trans: NN, macro_tile: [64, 64, 32]}
   - {type: *half, output: f32, macro_tile: [256, 128, 64], cluster: [1, 2], stream_k: [false, true]}
   - {type: *half, output: f32, macro_tile: [64, 64, 128], stream_k: [false, true]}
 
   - {type: tf32, macro_tile: [[256, 128, 32], [192, 128, 32], [128, 128, 32]], cluster: [1, 2], stream_k: [false, true]}
   - {type: tf32, macro_tile: [[128, 128, 32], [64, 64, 64], [64, 16, 128]], stream_k: [false, true]}
-  - {type: tf32, macro_tile: [[128, 64, 16], [64, 64, 16]], guarded: true, stream_k: [false, true]}
+  - {type: tf32, macro_tile: [64, 64, 16], guarded: true, stream_k: [false, true]}
 
   - {type: i8, macro_tile: [256, 128, 128], cluster: [1, 2], stream_k: [false, true]}
   - {type: [f8e4m3, f8e5m2], macro_tile: [128, 256, 128], cluster: [2, 1], stream_k: [false, true]}
@@ -52,7 +54,8 @@ solutions:
   - {type: *real, macro_tile: [128, 64, 16], instruction: 16x8x4, waves: [2, 2], occupancy: 2, vector_width: [1, 1], guarded: true, stream_k: [false, true]}
   - {type: *real, macro_tile: [32, 32, 16], instruction: 16x8x4, occupancy: 4, vector_width: [1, 1], guarded: true, stream_k: [false, true]}
   - {type: f32, macro_tile: [64, 16, 32], instruction: 16x8x4, occupancy: 4, guarded: true, stream_k: [false, true]}
-  - {type: f32, macro_tile: [32, 32, 32], instruction: fma, guarded: true, stream_k: [false, true]}
+  # With a wider n this never wins, and its many small blocks spread unevenly over the device.
+  - {type: f32, macro_tile: [32, 32, 32], instruction: fma, guarded: true, max_size: [1000000, 64, 1000000], stream_k: [false, true]}
   - {type: f64, macro_tile: [[128, 128, 32], [64, 128, 32], [32, 128, 32], [64, 16, 64]], stream_k: [false, true]}
   - {type: c32, macro_tile: [64, 64, 8], instruction: 16x8x4, waves: [2, 2], occupancy: 2, guarded: true, stream_k: [false, true]}
   - {type: c32, macro_tile: [32, 32, 8], instruction: 16x8x4, occupancy: 3, vector_width: [1, 1], guarded: true, stream_k: [false, true]}

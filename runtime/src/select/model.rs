@@ -46,6 +46,12 @@ pub(super) struct Terms {
     pub reduction: f32,
     pub partial_megabytes: f32,
     pub slices: f32,
+    /// Over half of the compute units have a block.
+    pub filling: f32,
+    /// A worker's share ends one tile and begins another.
+    pub straddle: f32,
+    /// A reduction costs less after a repack, which has already drawn the launch out.
+    pub reduction_without_repack: f32,
 }
 
 /// One solution's costs. A sweep fits them to its timings; without one they come from
@@ -147,6 +153,9 @@ impl Work {
             reduction: f32::from(schedule.shares > 0),
             partial_megabytes: fit.partial_bytes as i64 as f32 * 1e-6,
             slices: schedule.shares as f32 / schedule.shared_tiles.max(1) as f32,
+            filling: f32::from(schedule.jobs() as f32 * cluster > units / 2.0),
+            straddle: f32::from(straddles),
+            reduction_without_repack: f32::from(schedule.shares > 0 && repacked == 0.0),
         })
     }
 

@@ -127,6 +127,9 @@ impl Costs {
             reduction: overheads.launch,
             partial_megabytes: overheads.partial_crossings * per_megabyte,
             slices: slight * 0.3,
+            filling: slight * overheads.launch,
+            straddle: slight * overheads.launch,
+            reduction_without_repack: slight * overheads.launch,
         }))
     }
 }
