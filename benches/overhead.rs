@@ -43,24 +43,31 @@ static ALLOCATOR: Counting = Counting;
 const TN: Trans = Trans::LAYOUTS[2];
 const SIDE: u64 = 256;
 
-/// The median nanoseconds of `call` over some rounds, each followed by `rest`, and its allocations.
-fn measure(
-    calls: usize,
-    mut call: impl FnMut(usize) -> Result<()>,
+type Call<'a> = &'a dyn Fn(usize) -> Result<()>;
+
+/// Each call's median nanoseconds over some rounds, and its allocations. The calls take turns,
+/// since a shared host's speed drifts, and `rest` follows each turn.
+fn measure<const N: usize>(
+    count: usize,
+    calls: [Call; N],
     rest: impl Fn() -> Result<()>,
-) -> Result<(f64, u64)> {
-    let mut times = [0.0; 41];
-    (0..calls).try_for_each(&mut call)?;
-    let before = ALLOCATIONS.load(Ordering::Relaxed);
-    for time in &mut times {
-        rest()?;
-        let start = Instant::now();
-        (0..calls).try_for_each(&mut call)?;
-        *time = start.elapsed().as_secs_f64() * 1e9 / calls as f64;
+) -> Result<[(f64, u64); N]> {
+    const ROUNDS: usize = 41;
+    let mut results = [([0.0; ROUNDS], 0); N];
+    calls.iter().try_for_each(|call| (0..count).try_for_each(call).and_then(|()| rest()))?;
+    for round in 0..ROUNDS {
+        for (call, (times, allocations)) in calls.iter().zip(&mut results) {
+            let (before, start) = (ALLOCATIONS.load(Ordering::Relaxed), Instant::now());
+            (0..count).try_for_each(call)?;
+            times[round] = start.elapsed().as_secs_f64() * 1e9 / count as f64;
+            *allocations += ALLOCATIONS.load(Ordering::Relaxed) - before;
+            rest()?;
+        }
     }
-    let allocations = ALLOCATIONS.load(Ordering::Relaxed) - before;
-    times.sort_by(f64::total_cmp);
-    rest().map(|()| (times[times.len() / 2], allocations))
+    Ok(results.map(|(mut times, allocations)| {
+        times.sort_by(f64::total_cmp);
+        (times[ROUNDS / 2], allocations)
+    }))
 }
 
 fn selection(context: &Context) -> Result<()> {
@@ -72,7 +79,7 @@ fn selection(context: &Context) -> Result<()> {
         let selector = Selector::new(arch, arch.limits(), macrotile::builtin_catalog(arch)?);
         let select =
             |i: usize| Ok(black_box(selector.select(black_box(&problems[i]), u64::MAX)).map(drop)?);
-        let (ns, allocations) = measure(problems.len(), select, || Ok(()))?;
+        let [(ns, allocations)] = measure(problems.len(), [&select], || Ok(()))?;
         let candidates = selector.candidates(problems[0].family()).len();
         println!(
             "a new problem, {arch}, {candidates} candidates: {ns:.0} ns, {allocations} allocations (target 5000 ns)"
@@ -83,7 +90,7 @@ fn selection(context: &Context) -> Result<()> {
     let plan = |i: usize| {
         Ok(black_box(context.plan(black_box(&seen[i % seen.len()]), u64::MAX)).map(drop)?)
     };
-    let (ns, allocations) = measure(10_000, plan, || Ok(()))?;
+    let [(ns, allocations)] = measure(10_000, [&plan], || Ok(()))?;
     println!("a problem seen before: {ns:.0} ns, {allocations} allocations (target 100 ns)");
     Ok(())
 }
@@ -102,7 +109,7 @@ fn call_overhead(context: &Context) -> Result<()> {
     // SAFETY: the three matrices lie side by side in `memory`.
     let gemm = |_| Ok(unsafe { context.gemm(&problem, &operands, Workspace::NONE, stream.raw()) }?);
     let rest = || Ok(stream.synchronize()?);
-    let ((raw, _), (ours, allocations)) = (measure(200, launch, rest)?, measure(200, gemm, rest)?);
+    let [(raw, _), (ours, allocations)] = measure(200, [&launch, &gemm], rest)?;
     println!(
         "a call: {ours:.0} ns, {:.0} ns over a raw launch, {allocations} allocations (target 1500 ns over)",
         ours - raw
