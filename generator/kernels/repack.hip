@@ -5,42 +5,51 @@ MT_DEVICE u64 source_entry(const RepackJob& job, u32 entry) {
     return job.pointers ? load<u64>(job.source + 8ull * entry) : job.source + entry * job.source_entry_pitch;
 }
 
-MT_DEVICE void copy_chunks(const RepackJob& job, u32 piece) {
-    constexpr u32 rounds = Config::chunks / Config::threads;
-    const u32 per_column = job.copy_column_pitch / 16, total = per_column * job.columns * job.entries;
-    const u32 first = piece * Config::chunks + thread_index();
-    const u64 entry_bytes = (job.columns - 1) * job.source_column_pitch + job.column_bytes;
-    struct {
-        u64 from;
-        u32 bytes;
-        // Whether the aligned chunks around `from` lie between the entry's first and last bytes.
-        bool inside;
-        Words<16> low, high;
-    } chunks[rounds] = {};
+// The source of 16 bytes of the copy.
+struct Chunk {
+    u64 from;
+    // The rest is padding.
+    u32 bytes;
+    // Whether the aligned chunks around `from` lie between the entry's first and last bytes.
+    bool inside;
+};
 
+template <bool Batched> MT_DEVICE Chunk locate(const RepackJob& job, u32 index) {
+    const u32 per_column = job.copy_column_pitch / 16, whole = job.column_bytes / 16, rest = job.column_bytes % 16;
+    const u64 entry_bytes = (job.columns - 1) * job.source_column_pitch + job.column_bytes;
+    const u32 line = index / per_column, within = index - line * per_column, entry = Batched ? line / job.columns : 0;
+    const u64 start = Batched ? source_entry(job, entry) : job.source;
+    const u64 from = start + (line - entry * job.columns) * job.source_column_pitch + 16ull * within;
+    return {from, within < whole ? 16 : within == whole ? rest : 0, (from & ~15ull) - start < most(entry_bytes, 31ull) - 31};
+}
+
+// Arithmetic is close to limiting this, so batches and an entry's ends stay off the main path.
+template <bool Batched> MT_DEVICE void copy_chunks(const RepackJob& job, u32 piece) {
+    constexpr u32 rounds = Config::chunks / Config::threads;
+    const u32 total = u32(job.copy_column_pitch / 16) * job.columns * job.entries, first = piece * Config::chunks + thread_index();
+    Words<16> low[rounds] = {}, high[rounds] = {};
+    u32 shifts[rounds], bytes[rounds];
+    bool outside = false;
     MT_UNROLL for (u32 i = 0; i < rounds; ++i) {
-        auto& chunk = chunks[i];
-        const u32 index = least(first + i * Config::threads, total - 1), line = index / per_column;
-        const u32 entry = job.entries > 1 ? line / job.columns : 0;
-        const u64 start = source_entry(job, entry), within = 16ull * (index - line * per_column);
-        chunk.from = start + (line - entry * job.columns) * job.source_column_pitch + within;
-        chunk.bytes = within < job.column_bytes ? least(job.column_bytes - within, 16ull) : 0;
-        const u64 aligned = chunk.from & ~15ull;
-        chunk.inside = start <= aligned && aligned + 32 <= start + entry_bytes;
-        if (chunk.inside && chunk.bytes > 0) chunk.low = read_global_once(aligned);
-        if (chunk.inside && chunk.from % 16 + chunk.bytes > 16) chunk.high = read_global_once(aligned + 16);
+        const Chunk chunk = locate<Batched>(job, least(first + i * Config::threads, total - 1));
+        shifts[i] = chunk.from % 16, bytes[i] = chunk.inside ? chunk.bytes : 0, outside |= !chunk.inside;
+        if (bytes[i] > 0) low[i] = read_global_once(chunk.from & ~15ull), high[i] = read_global_once((chunk.from & ~15ull) + 16);
     }
+    Words<16> last_mask;
+    MT_UNROLL for (u32 w = 0; w < 4; ++w) last_mask[w] = u32((1ull << 8 * least(most(u32(job.column_bytes % 16), 4 * w) - 4 * w, 4u)) - 1);
     MT_UNROLL for (u32 i = 0; i < rounds; ++i) {
-        const auto& chunk = chunks[i];
-        Words<16> words = realign(chunk.low, chunk.high, chunk.from % 16);
-        MT_ROLLED for (u32 byte = 0; !chunk.inside && byte < chunk.bytes; ++byte) {
-            const u32 placed = u32(read_global<1>(chunk.from + byte)) << byte % 4 * 8;
-            MT_UNROLL for (u32 w = 0; w < 4; ++w) words[w] |= byte / 4 == w ? placed : 0;
-        }
-        if (chunk.bytes < 16)
-            MT_UNROLL for (u32 w = 0; w < 4; ++w) words[w] &= u32((1ull << 8 * least(most(chunk.bytes, 4 * w) - 4 * w, 4u)) - 1);
-        const u32 index = first + i * Config::threads;
-        if (index < total) write_global<16>(job.copy + 16ull * index, words);
+        Words<16> words = realign(low[i], high[i], shifts[i]);
+        if (bytes[i] < 16) MT_UNROLL for (u32 w = 0; w < 4; ++w) words[w] &= last_mask[w];
+        if (first + i * Config::threads < total) write_global<16>(job.copy + 16ull * first + 16 * i * Config::threads, words);
+    }
+    // An entry's ends were written as zeros, and now get their bytes one by one.
+    MT_ROLLED for (u32 index = first; outside && index < least(first + Config::chunks, total); index += Config::threads) {
+        const Chunk chunk = locate<Batched>(job, index);
+        if (chunk.inside) continue;
+        Words<16> words{};
+        MT_UNROLL for (u32 byte = 0; byte < 16; ++byte)
+            if (byte < chunk.bytes) words[byte / 4] |= u32(read_global<1>(chunk.from + byte)) << byte % 4 * 8;
+        write_global<16>(job.copy + 16ull * index, words);
     }
 }
 
@@ -67,15 +76,17 @@ template <u32 Bytes> MT_DEVICE void transpose_square(const RepackJob& job, u32 p
 }
 
 MT_DEVICE void copy_piece(const RepackJob& job, u32 piece, u8* lds) {
-    if (job.transpose_bytes == 0) copy_chunks(job, piece);
-    else if (job.transpose_bytes == 1) transpose_square<1>(job, piece, lds);
-    else transpose_square<4>(job, piece, lds);
+    if (job.transpose_bytes == 1) transpose_square<1>(job, piece, lds);
+    else if (job.transpose_bytes == 4) transpose_square<4>(job, piece, lds);
+    else if (job.entries > 1 || job.pointers) copy_chunks<true>(job, piece);
+    else copy_chunks<false>(job, piece);
 }
 
 MT_DEVICE void run(const RepackArgs& args, u8* lds) {
     await_earlier_kernels();
     for (u32 piece = block_index(); piece < args.a.pieces + args.b.pieces; piece += block_count()) {
-        if (piece < args.a.pieces) copy_piece(args.a, piece, lds);
-        else copy_piece(args.b, piece - args.a.pieces, lds);
+        // With one call, the compiler cannot set up for every kind of copy of both operands first.
+        const bool of_a = piece < args.a.pieces;
+        copy_piece(of_a ? reread(args).a : reread(args).b, of_a ? piece : piece - args.a.pieces, lds);
     }
 }
