@@ -9,7 +9,8 @@ using i32 = int;
 using f32 = float;
 using f64 = double;
 using TensorMap = u64[16];
-using Padding = u32[7];
+using Padding = u32[6];
+using Reciprocal = u32[2];
 
 #if defined(__HIP__) || defined(__CUDACC__)
 #define MT_DEVICE __attribute__((device)) __attribute__((always_inline)) inline

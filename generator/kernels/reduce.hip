@@ -12,18 +12,18 @@ template <u32 Rows, u32 Count> MT_DEVICE void reduce(const GemmArgs& args) {
     constexpr u32 batch = 128 / sizeof(Part) / Count, step = Config::threads * Rows;
     const u32 squares_down = slot_side(args.tile_m) / 8;
     const u32 blocks_per_tile = (slot_side(args.tile_m) * slot_side(args.tile_n) + Count * step - 1) / (Count * step);
-    const u32 tiles_at_once = block_count() / blocks_per_tile;
-    const u32 start = block_index() % blocks_per_tile * Count * step + thread_index() * Rows;
+    const u32 tiles_at_once = divide(block_count(), args.by.blocks_per_tile), first_shared = divide(block_index(), args.by.blocks_per_tile);
+    const u32 start = (block_index() - first_shared * blocks_per_tile) * Count * step + thread_index() * Rows;
 
-    for (u32 shared = block_index() / blocks_per_tile; shared < args.shared_tiles; shared += tiles_at_once) {
+    for (u32 shared = first_shared; shared < args.shared_tiles; shared += tiles_at_once) {
         const Place place = place_of(args, args.whole_tiles + shared);
-        const u32 first = shared + shared * args.tile_pitch / args.share_iterations;
-        const u32 last = shared + ((shared + 1) * args.tile_pitch - 1) / args.share_iterations;
+        const u32 first = shared + divide(shared * args.tile_pitch, args.by.share_iterations);
+        const u32 last = shared + divide((shared + 1) * args.tile_pitch - 1, args.by.share_iterations);
         Array<Sums, Count> runs{};
         MT_UNROLL for (u32 r = 0; r < Count; ++r) {
-            const u32 index = start + r * step, square = index / 64;
-            runs[r].row = place.row + square % squares_down * 8 + index % 8;
-            runs[r].column = place.column + square / squares_down * 8 + index / 8 % 8;
+            const u32 index = start + r * step, square = index / 64, across = divide(square, args.by.squares_down);
+            runs[r].row = place.row + (square - across * squares_down) * 8 + index % 8;
+            runs[r].column = place.column + across * 8 + index / 8 % 8;
         }
         await_earlier_kernels();
         const Destination to = destination_of(args, place, Segments::whole);
@@ -46,6 +46,6 @@ template <u32 Rows, u32 Count> MT_DEVICE void reduce(const GemmArgs& args) {
 
 MT_DEVICE void run(const GemmArgs& args, u8*) {
     if (args.flags & REDUCE_BY_ELEMENT) reduce<1, 1>(args);
-    else if (sizeof(Sum) == 4 && args.flags & REDUCE_BY_PAIRS) reduce<run_rows, 2>(args);
+    else if (Config::takes_pairs && args.flags & REDUCE_BY_PAIRS) reduce<run_rows, 2>(args);
     else reduce<run_rows, 1>(args);
 }

@@ -1,5 +1,7 @@
 // Walks the jobs that the runtime's `Schedule` dealt out.
 
+MT_DEVICE u32 divide(u32 x, const Reciprocal& by) { return u32(u64(x) * by[0] >> by[1]); }
+
 // Where a worker's tile lies in D.
 struct Place {
     u32 entry, row, column;
@@ -11,10 +13,10 @@ MT_DEVICE Place place_of(const GemmArgs& args, u32 tile) {
     const bool along_n = args.tile_order > 0;
     const u32 across = along_n ? args.tiles_n : args.tiles_m, along = along_n ? args.tiles_m : args.tiles_n;
     const u32 full_width = least(u32(along_n ? args.tile_order : -args.tile_order), across);
-    const u32 entry = tile / (across * along), in_entry = tile - entry * across * along;
-    const u32 band = in_entry / (full_width * along), in_band = in_entry - band * full_width * along;
+    const u32 entry = divide(tile, args.by.entry_tiles), in_entry = tile - entry * across * along;
+    const u32 band = divide(in_entry, args.by.band_tiles), in_band = in_entry - band * full_width * along;
     const u32 width = least(full_width, across - band * full_width);
-    const u32 step = in_band / width;
+    const u32 step = width == full_width ? divide(in_band, args.by.full_width) : divide(in_band, args.by.last_width);
     const u32 x = band * full_width + in_band - step * width, y = band % 2 ? along - 1 - step : step;
     return {uniform(entry), uniform((along_n ? y : x) * args.tile_m), uniform((along_n ? x : y) * args.tile_n)};
 }
@@ -52,7 +54,7 @@ class Segments {
             position = (job - args.whole_tiles) * args.share_iterations;
             end = least(position + args.share_iterations, args.shared_tiles * args.tile_pitch);
         }
-        const u32 shared = uniform(position / args.tile_pitch);
+        const u32 shared = uniform(divide(position, args.by.tile_pitch));
         tile = args.whole_tiles + shared;
         slot = job - args.whole_tiles + shared;
         first = position - shared * args.tile_pitch;

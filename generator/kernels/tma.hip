@@ -66,8 +66,8 @@ template <class Side> struct Feed {
     }
 
     // The `readers` workers that read these rows take turns, so that no line is asked for twice.
-    MT_DEVICE void prefetch(u32 first, u32 count, u32 turns, u32 reader, u32 readers) const {
-        MT_ROLLED for (u32 turn = 0, tile = reader; turn < turns && tile < count; ++turn, tile += readers)
+    MT_DEVICE void prefetch(u32 first, u32 count, u32 reader, u32 readers) const {
+        MT_ROLLED for (u32 tile = reader; tile < count; tile += readers)
             each_box<1>((first + tile) * Config::depth, [&](u32, u32 x, u32 y) { tma_prefetch(*map, x, y, entry, policy); });
     }
 
@@ -93,8 +93,10 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
         if (!started) {
             if (segment.count > 0) prefetch_map(*a.map), prefetch_map(*b.map);
             // A prefetch only warms the cache, which stays coherent, so it need not wait.
-            a.prefetch(segment.first, segment.count, args.prefetch, place.column / gemm.tile_n, gemm.tiles_n);
-            b.prefetch(segment.first, segment.count, args.prefetch, place.row / gemm.tile_m, gemm.tiles_m);
+            const u32 early = least(segment.count, gemm.prefetch);
+            a.prefetch(segment.first, early, place.column / (Config::cluster_n * Config::B::rows), gemm.tiles_n);
+            b.prefetch(segment.first, early, place.row / (Config::cluster_m * Config::A::rows), gemm.tiles_m);
+            cluster_wait();
             await_earlier_kernels();
             started = true;
         }
@@ -104,6 +106,9 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
             a.load(k, ring), b.load(k, ring);
         }
     }
+    // A block must outlive every signal that its peers send it.
+    if constexpr (cluster_blocks > 1)
+        MT_ROLLED for (u32 stage = 0; stage < Config::stages; ++stage, ring.advance()) barrier_wait(ring.empty(), ring.parity ^ 1);
 }
 
 MT_DEVICE void release(u32 empty) {
@@ -113,16 +118,26 @@ MT_DEVICE void release(u32 empty) {
     else barrier_arrive_in_block(empty, lane);
 }
 
+// No later tile hides the stores of a block's last one. So the first warpgroup takes the last
+// stages alone, and stores while the second catches up. Narrow tiles gain nothing by it.
+constexpr bool staggers = products_linger && Config::groups == 2 && Config::slabs * Config::width >= 192;
+// The second still holds the stage before these, so they must leave room for it.
+constexpr u32 staggered_stages = least(Config::stages - 1, 3u);
+constexpr u32 stagger_barrier = 1 + Config::groups;
+
 MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     const u32 warp_line = warp / 4 * Config::slabs * 64 + warp % 4 * 16;
+    cluster_wait();
     await_earlier_kernels();
     WarpOutput<Output, Sum> output(args, lds + output_offset + warp * Config::warp_output_bytes);
     for (Segments segment = own_segments(args.gemm); segment.next();) {
         WarpSums sums{};
         begin_sums(sums);
         u32 in_flight = 0, left = segment.count;
+        const u32 lead = staggers && segment.is_last() ? least(staggered_stages, left) : 0;
         MT_ROLLED while (left > 0 || output.holds_stores()) {
             if (left > 0) {
+                if (staggers && left == (warp >= 4 ? lead : 0)) meet_threads<256>(stagger_barrier);
                 barrier_wait(ring.full(), ring.parity);
                 multiply_stage(args.gemm, sums, lds + ring.stage * Config::stage_bytes, warp);
                 if (!products_linger || in_flight) release(products_linger ? in_flight : ring.empty());
@@ -131,6 +146,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
             }
             if (output.holds_stores()) output.send_held();
         }
+        if (lead > 0 && warp < 4) signal_threads<256>(stagger_barrier);
         output.prepare(place_of(args.gemm, segment.tile), segment.slot, rank_m() * Config::A::rows + (Config::swapped ? warp_line : 0),
                        rank_n() * Config::B::rows + (Config::swapped ? 0 : warp_line));
         end_sums(args.gemm, sums);
@@ -141,28 +157,35 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     tma_await_stores<0>();
 }
 
+// Unrolled in one thread, these take one fence; a lane for each stage would take one for each barrier.
+MT_DEVICE void init_barriers(Ring ring) {
+    MT_UNROLL for (; ring.stage < Config::stages; ++ring.stage) {
+        barrier_init(ring.full(), 1);
+        barrier_init(ring.empty(), multiplying_warps * cluster_blocks);
+    }
+    publish_barriers();
+}
+
 MT_DEVICE void run(const TmaArgs& args, u8* lds) {
     const u32 warp = from_lane(thread_index() / 32, 0);
     const Ring ring{shared_address(lds)};
-    if (thread_index() < Config::stages) {
-        const Ring own{ring.lds, thread_index()};
-        barrier_init(own.full(), 1);
-        barrier_init(own.empty(), multiplying_warps * cluster_blocks);
-        publish_barriers();
+    if (warp == 0) {
+        if (elected()) init_barriers(ring);
     } else if (thread_index() == 32) {
         if (args.gemm.k > 0) prefetch_map(args.map_a), prefetch_map(args.map_b);
         if (args.gemm.flags & D_MAPPED) prefetch_map(args.map_d);
     }
-    block_barrier();
-    if constexpr (cluster_blocks > 1) cluster_barrier();
+    wave_barrier();
+    // Each role waits only when it needs the barriers, so the producer finds its first tile meanwhile.
+    cluster_arrive();
 
     if (warp >= multiplying_warps) {
         if constexpr (Config::consumer_registers > 0) shrink_registers<Config::producer_registers>();
-        if (warp == multiplying_warps && elected()) produce(args, ring);
+        if (warp > multiplying_warps) return cluster_wait();
+        if (!elected()) exit_thread();
+        produce(args, ring);
     } else {
         if constexpr (Config::consumer_registers > 0) grow_registers<Config::consumer_registers>();
         consume(args, ring, lds, warp);
     }
-    // A block must outlive every signal that its peers send it.
-    if constexpr (cluster_blocks > 1) wave_barrier(), cluster_barrier();
 }

@@ -29,7 +29,7 @@ template <class Output, class Sum> class WarpOutput {
     u8* const room;
     // With any per-tensor scales.
     f32 alpha;
-    u32 lane, buffer = 0;
+    u32 thread, lane, buffer = 0;
 
     Destination to;
     u32 entry, first_line, first_along;
@@ -172,26 +172,32 @@ template <class Output, class Sum> class WarpOutput {
             }
     }
 
-    // With swapped operands a warp has only 32 bytes of each column, too little for the copy engine.
+    // With swapped operands a warp has only 32 bytes of each column. So a warpgroup pools its rooms,
+    // and writes 128 bytes of each.
     MT_DEVICE void send_plain_swapped(const WarpSums& sums) {
-        constexpr u32 groups = Config::width / 8, pair_bytes = 512;
-        static_assert(Config::warp_output_bytes >= 8 * pair_bytes);
+        constexpr u32 eights = Config::width / 8;
+        static_assert(4 * Config::warp_output_bytes >= 128 * 128);
+        const u32 warp = thread / 32 % 4, barrier = 1 + thread / 128;
+        u8* const pool = room - warp * Config::warp_output_bytes;
+        const auto chunk_at = [&](u32 column, u32 chunk) { return pool + column * 128 + (chunk ^ column % 8) * 16; };
         MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
-            MT_UNROLL for (u32 first = 0; first < groups; first += 16) {
-                wave_barrier();
-                MT_UNROLL for (u32 group = first; group < least(groups, first + 16); group += 2) {
+            MT_UNROLL for (u32 first = 0; first < eights; first += 16) {
+                meet_threads<128>(barrier);
+                MT_UNROLL for (u32 eight = first; eight < least(eights, first + 16); eight += 2) {
                     u32 packed[4];
-                    MT_UNROLL for (u32 i = 0; i < 4; ++i) packed[i] = finished_pair(sums, slab * slab_pairs + 2 * least(group + i / 2, groups - 1) + i % 2)[0];
-                    store_matrices<true>(shared_address(room) + (group - first) / 2 * pair_bytes + 16 * lane, packed);
+                    MT_UNROLL for (u32 i = 0; i < 4; ++i) packed[i] = finished_pair(sums, slab * slab_pairs + 2 * least(eight + i / 2, eights - 1) + i % 2)[0];
+                    store_matrices<true>(shared_address(chunk_at(lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2)) + (eight - first) * 1024, packed);
                 }
-                wave_barrier();
-                const u32 row = first_line + 64 * slab + lane / 8 % 2 * 8;
-                MT_UNROLL for (u32 group = first; group < least(groups, first + 16); group += 2) {
-                    const u32 along = 8 * group + lane / 16 * 8 + lane % 8, column = first_along + along;
-                    const auto chunk = load_lds<Words<16>>(room + (group - first) / 2 * pair_bytes + 16 * lane);
+                meet_threads<128>(barrier);
+                const u32 row = first_line - 16 * warp + 64 * slab + lane % 8 * 8;
+                MT_UNROLL for (u32 eight = first; eight < least(eights, first + 16); eight += 2) {
+                    const u32 along = 8 * eight + thread % 128 / 8, column = first_along + along;
+                    const auto chunk = load_lds<Words<16>>(chunk_at(thread % 128 / 8, lane % 8) + (eight - first) * 1024);
                     if (along < Config::width && row < args.gemm.m && column < args.gemm.n) write_global<16>(to.d + (column * args.gemm.ldd + row) * 2, chunk);
                 }
             }
+        // The next tile may take the general way, where a warp has its room to itself.
+        meet_threads<128>(barrier);
     }
 
     // C is read piece by piece, and each piece would wait on memory.
@@ -243,9 +249,9 @@ template <class Output, class Sum> class WarpOutput {
     MT_DEVICE void prepare(Place place, u32 slot, u32 row, u32 column) {
         const GemmArgs& gemm = args.gemm;
         // Otherwise every address that follows from the lane would be kept from tile to tile.
-        i32 thread = thread_index();
-        pin(thread);
-        lane = u32(thread) % 32;
+        i32 index = thread_index();
+        pin(index);
+        thread = index, lane = thread % 32;
         to = destination_of(gemm, place, slot);
         entry = place.entry;
         first_line = Config::swapped ? place.row + row : place.column + column;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use macrotile_runtime::{
     Activation, DType, Design, Error, Footprint, Isa, Kernel, Result, Solution, Target,
-    args::{Field, Fields, GemmArgs, RepackArgs, RepackJob, TmaArgs, flag},
+    args::{Field, Fields, GemmArgs, Reciprocals, RepackArgs, RepackJob, TmaArgs, flag},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -72,9 +72,11 @@ pub fn render(kernel: &Kernel, target: Target) -> Result<String> {
             ..Parts::default()
         },
         &Kernel::Reduce { sum, output } => Parts {
-            constants: vec![json!({"scaled": matches!(sum, DType::F32 | DType::I32)})],
+            constants: vec![
+                json!({"scaled": matches!(sum, DType::F32 | DType::I32), "takes_pairs": kernel.takes_pairs()}),
+            ],
             types: vec![("Sum", sum), ("Output", output)],
-            structs: vec![Struct::of::<GemmArgs>()],
+            structs: vec![Struct::of::<Reciprocals>(), Struct::of::<GemmArgs>()],
             files: vec![
                 kernel_file!("scheduler.h"),
                 kernel_file!("epilogue.h"),
@@ -86,7 +88,7 @@ pub fn render(kernel: &Kernel, target: Target) -> Result<String> {
     let occupancy = match kernel {
         Kernel::Gemm(solution) => solution.parameters.occupancy.unwrap_or(1),
         // A wave of blocks then holds all the partial sums of a full device.
-        Kernel::Reduce { sum, .. } if sum.bytes() == 4 => 4,
+        _ if kernel.takes_pairs() => 4,
         _ => 1,
     };
     assemble(&kernel.name(), launch_constants(kernel.footprint(), occupancy, target), parts, target)
@@ -181,7 +183,7 @@ fn gemm_parts(solution: &Solution, target: Target) -> Result<Parts> {
     let mut parts = Parts {
         constants: vec![json!({"depth": solution.tile[2], "scaled": input.bytes() == 1})],
         types: vec![("Input", input), ("Sum", input.compute()), ("Output", solution.family.output)],
-        structs: vec![Struct::of::<GemmArgs>()],
+        structs: vec![Struct::of::<Reciprocals>(), Struct::of::<GemmArgs>()],
         files: vec![kernel_file!("scheduler.h"), kernel_file!("epilogue.h")],
         ..Parts::default()
     };

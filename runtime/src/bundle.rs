@@ -74,10 +74,10 @@ impl Bundle {
             |error: serde_json::Error| bad(Some(error.line() as u64), error.to_string());
         let text = read(Manifest::FILE)?;
         let Version { format } = serde_json::from_slice(&text).map_err(unreadable)?;
-        if format != store::FORMAT {
+        if format > store::FORMAT {
             return Err(bad(
                 None,
-                format!("it has format {format}; this Macrotile reads {}", store::FORMAT),
+                format!("it has format {format}; this Macrotile reads up to {}", store::FORMAT),
             ));
         }
         Ok(Self { manifest: serde_json::from_slice(&text).map_err(unreadable)?, read })

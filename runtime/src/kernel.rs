@@ -35,6 +35,11 @@ impl Kernel {
         Self::Reduce { sum: solution.family.input.compute(), output: solution.family.output }
     }
 
+    /// Whether this is a reduction whose threads have the registers for two runs of rows.
+    pub fn takes_pairs(&self) -> bool {
+        matches!(self, Self::Reduce { sum, .. } if sum.bytes() == 4)
+    }
+
     /// What `solution` launches to run a problem that it fits in this way, in order.
     pub fn needed(solution: &Arc<Solution>, fit: &Fit) -> impl Iterator<Item = Self> + use<> {
         let repack = (fit.repacks != [None; 2]).then_some(Self::Repack);

@@ -296,10 +296,9 @@ impl Problem {
         Layout::alignment_of(region.address | columns | entries)
     }
 
-    /// Whether Hopper's copy engine can address a matrix where it lies.
-    pub(crate) fn suits_tma(&self, matrix: Matrix) -> bool {
-        let region = self.region(matrix, 0);
-        self.column_alignment(matrix) == 16
+    /// Whether Hopper's copy engine can address a matrix where it lies, given its column alignment.
+    pub(crate) fn suits_tma(&self, region: &Region, alignment: u32) -> bool {
+        alignment == 16
             && self.batching != Batching::Pointers
             && region.column_pitch >= region.column_bytes
             && region.span_bytes() < 1 << 40

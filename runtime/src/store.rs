@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error, Result};
 
-/// The version of the record's format, and of the kernels' argument layout.
-pub(crate) const FORMAT: u32 = 1;
+/// The version of the record's format, and of the kernels' argument layout. Earlier kernels
+/// read a part of today's arguments, so every earlier version runs.
+pub(crate) const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -52,7 +53,7 @@ pub(crate) fn read_code(file: &str, read: impl Fn(&str) -> Result<Vec<u8>>) -> R
     let record: Record = serde_json::from_slice(&read(&format!("{file}.json"))?)
         .map_err(|error| damaged(format!("its record is damaged: {error}")))?;
     let bytes = read(file)?;
-    if record.format != FORMAT || record.checksum != digest(&bytes) {
+    if record.format > FORMAT || record.checksum != digest(&bytes) {
         return Err(damaged("it does not match the checksum in its record".into()));
     }
     Ok(Code { bytes, compiler: record.compiler })

@@ -1,6 +1,6 @@
 //! Split-K and stream-K, and the workspace that they need.
 
-use macrotile::{Activation, Batching, Error, Matrix, Split, Workspace};
+use macrotile::{Activation, Batching, Error, Kernel, Matrix, Split, Workspace};
 use macrotile_sweep::check::{Axis, Case, Data, Fault, Scaling, Task};
 
 use crate::support::*;
@@ -92,6 +92,23 @@ fn shares_that_straddle_tiles_add_up() {
     batches.dedup();
     let case = Case::tight(family, [16, 9, 448]).with_scalars(2.0, 3.0);
     check_split(batches.into_iter().map(|batch| case.clone().with_batch(batch, Batching::Strided)));
+}
+
+/// A thread of the reduction takes an element, a run or two runs, by how many sums there are.
+#[test]
+fn the_reduction_is_right_however_much_each_thread_takes() {
+    let family = family("f16 TN");
+    let sliced = solutions(family).into_iter().find(|tile| tile.split == Split::Slices(2)).unwrap();
+    let [m, n, k] = tile_of(&sliced);
+    let threads = u64::from(2 * CONTEXT.selector().limits().compute_units * Kernel::REDUCE_THREADS);
+    let task = |sums: u64| {
+        let case = Case::tight(family, [m - 3, n - 1, 2 * k])
+            .with_scalars(2.0, 3.0)
+            .fused(Axis::Rows, Activation::Relu)
+            .with_batch(sums / (m * n), Batching::Strided);
+        Task::new(CONTEXT.selector(), case, std::slice::from_ref(&sliced))
+    };
+    check_tasks(&CONTEXT, &[threads, 3 * threads, 6 * threads].map(task));
 }
 
 /// Every check starts with a workspace full of 0xFF.

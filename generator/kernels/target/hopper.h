@@ -35,9 +35,16 @@ MT_DEVICE void barrier_arrive_in_block(u32 barrier, u32 rank) {
                  ::"r"(barrier), "r"(rank) : "memory");
 }
 
-MT_DEVICE void cluster_barrier() {
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
+// The halves of a barrier among a cluster's threads, of which those that have exited need take neither.
+MT_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+MT_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// A numbered barrier among some of a block's threads. One that signals goes on without waiting.
+template <u32 Threads> MT_DEVICE void meet_threads(u32 barrier) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory"); }
+template <u32 Threads> MT_DEVICE void signal_threads(u32 barrier) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory"); }
+
+// After a return, the compiler may have a thread wait for the rest of its warp.
+MT_DEVICE void exit_thread() { asm volatile("exit;"); }
 
 MT_DEVICE void start_chunk_copy(u32 to, u64 from) { asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory"); }
 MT_DEVICE void await_chunk_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

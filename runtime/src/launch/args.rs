@@ -1,4 +1,5 @@
 //! The kernels' arguments, declared once. The generator renders the C++ twins from [`Fields`].
+//! Bundles hold compiled kernels, so a field or a flag never moves, and new ones go last.
 
 use bytemuck::Pod;
 
@@ -42,9 +43,20 @@ macro_rules! argument_struct {
     };
 }
 
+/// A multiplier and a shift that stand for a divisor.
+pub type Reciprocal = [u32; 2];
+
+argument_struct! {
+    /// Of the divisors that place a job.
+    Reciprocals {
+        entry_tiles, band_tiles, full_width, last_width, tile_pitch, share_iterations: Reciprocal;
+        blocks_per_tile, squares_down: Reciprocal;
+    }
+}
+
 argument_struct! {
     /// For the main kernels and the reduction. Leading dimensions and strides count elements; an
-    /// absent vector has address 0; the last two rows are the [`Schedule`](crate::Schedule).
+    /// absent vector has address 0; the counts of tiles and iterations are the [`Schedule`](crate::Schedule).
     GemmArgs {
         a, b, c, d, bias, scale_a, scale_b, partials: u64;
         lda, ldb, ldc, ldd, stride_a, stride_b, stride_c, stride_d: u64;
@@ -53,6 +65,8 @@ argument_struct! {
         tile_order: i32;
         tile_m, tile_n, tiles_m, tiles_n, iterations: u32;
         whole_tiles, shared_tiles, shares, share_iterations, tile_pitch: u32;
+        prefetch, unused: u32;
+        by: Reciprocals;
     }
 }
 
@@ -73,14 +87,13 @@ argument_struct! {
 /// The driver's opaque description of a matrix for TMA.
 pub type TensorMap = [u64; 16];
 /// Rounds [`TmaArgs`] up to the 64 bytes that its maps are aligned to.
-pub type Padding = [u32; 7];
+pub type Padding = [u32; 6];
 
 argument_struct! {
     /// For the TMA loop. A `rest` map's window has only the lines that the last whole one leaves.
     TmaArgs {
         map_a, map_a_rest, map_b, map_b_rest, map_d: TensorMap;
         gemm: GemmArgs;
-        prefetch: u32;
         padding: Padding;
     }
 }
@@ -125,4 +138,51 @@ flags! {
     B_STREAMS = 12,
     /// The reduction has a thread for every two runs.
     REDUCE_BY_PAIRS = 13,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_lie_where_stored_kernels_read_them() {
+        let places = |fields: &[Field]| {
+            fields.iter().map(|field| format!("{} {}, ", field.name, field.offset)).collect()
+        };
+        let stored: [(String, &str); 6] = [
+            (
+                places(GemmArgs::FIELDS),
+                "a 0, b 8, c 16, d 24, bias 32, scale_a 40, scale_b 48, partials 56, lda 64, ldb 72, \
+                 ldc 80, ldd 88, stride_a 96, stride_b 104, stride_c 112, stride_d 120, alpha_re 128, \
+                 alpha_im 136, beta_re 144, beta_im 152, m 160, n 164, k 168, flags 172, \
+                 activation 176, tile_order 180, tile_m 184, tile_n 188, tiles_m 192, tiles_n 196, \
+                 iterations 200, whole_tiles 204, shared_tiles 208, shares 212, share_iterations 216, \
+                 tile_pitch 220, prefetch 224, unused 228, by 232,",
+            ),
+            (
+                places(Reciprocals::FIELDS),
+                "entry_tiles 0, band_tiles 8, full_width 16, last_width 24, tile_pitch 32, \
+                 share_iterations 40, blocks_per_tile 48, squares_down 56,",
+            ),
+            (
+                places(TmaArgs::FIELDS),
+                "map_a 0, map_a_rest 128, map_b 256, map_b_rest 384, map_d 512, gemm 640,",
+            ),
+            (
+                places(RepackJob::FIELDS),
+                "source 0, source_column_pitch 8, source_entry_pitch 16, column_bytes 24, copy 32, \
+                 copy_column_pitch 40, columns 48, entries 52, pointers 56, transpose_bytes 60, pieces 64,",
+            ),
+            (places(RepackArgs::FIELDS), "a 0, b 72,"),
+            (
+                flag::ALL.iter().map(|(name, bit)| format!("{name} {}, ", bit.ilog2())).collect(),
+                "A_POINTERS 0, B_POINTERS 1, OUTPUT_POINTERS 2, CONJUGATE_A 3, CONJUGATE_B 4, READ_C 5, \
+                 BIAS_PER_COLUMN 6, SCALE_A_VECTOR 7, SCALE_B_VECTOR 8, REDUCE_BY_ELEMENT 9, \
+                 D_MAPPED 10, A_STREAMS 11, B_STREAMS 12, REDUCE_BY_PAIRS 13,",
+            ),
+        ];
+        for (today, stored) in stored {
+            assert!(today.starts_with(stored), "{today}");
+        }
+    }
 }

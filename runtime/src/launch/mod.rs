@@ -1,12 +1,15 @@
 //! A plan: loaded kernels and everything about their launch that addresses do not change.
 
 pub mod args;
+mod reciprocals;
+mod reduction;
 mod tensor_maps;
 
 use std::sync::Arc;
 
-use args::{GemmArgs, RepackArgs, RepackJob, flag};
+use args::{GemmArgs, Reciprocals, RepackArgs, RepackJob, flag};
 use bytemuck::bytes_of;
+use reduction::Reduction;
 use tensor_maps::TensorMaps;
 
 use crate::{
@@ -47,6 +50,8 @@ pub struct Plan {
     fit: Fit,
     /// Absent when D is empty.
     functions: Option<Functions>,
+    reduction: Reduction,
+    reciprocals: Reciprocals,
     maps: TensorMaps,
     /// Whether launches go into the trace. Those of tuning and of first-use checks do not.
     traced: bool,
@@ -60,7 +65,13 @@ impl Plan {
         fit: Fit,
         functions: Option<Functions>,
     ) -> Self {
+        let reduction = Reduction::new(&solution, &fit.schedule, &device.info().limits);
         Self {
+            reduction,
+            reciprocals: match functions {
+                Some(_) => Reciprocals::new(&solution, &fit.schedule, reduction),
+                None => Reciprocals::default(),
+            },
             device,
             problem,
             solution,
@@ -137,23 +148,14 @@ impl Plan {
             Design::Tma(tma) => {
                 let blocks =
                     jobs.min(self.fit.schedule.workers) * self.solution.footprint.cluster_blocks;
+                args.prefetch = tma.prefetch;
                 let args = self.maps.arguments(self.device.backend(), &self.problem, tma, &args)?;
                 launch(&*functions.gemm, blocks, bytes_of(&args))?;
             }
         }
         if let Some(function) = functions.reduce.as_deref().filter(|_| args.shares > 0) {
-            let (mode, elements) = match args.shares.div_ceil(args.shared_tiles) {
-                // Many slices of few tiles would leave most of the device idle otherwise.
-                12.. => (flag::REDUCE_BY_ELEMENT, 1),
-                // With few, finding its place takes a thread longer than adding does.
-                ..=4 if self.problem.input.compute().bytes() == 4 => (flag::REDUCE_BY_PAIRS, 8),
-                _ => (0, 4),
-            };
-            args.flags |= mode;
-            let threads = self.solution.slot_elements() / elements;
-            let blocks_per_tile = threads.div_ceil(Kernel::REDUCE_THREADS);
-            let tiles_at_once = args.shared_tiles.min(MAX_BLOCKS / blocks_per_tile);
-            launch(function, tiles_at_once * blocks_per_tile, bytes_of(&args))?;
+            args.flags |= self.reduction.flag;
+            launch(function, self.reduction.blocks, bytes_of(&args))?;
         }
         if self.traced {
             crate::trace::record(&self.problem, operands);
@@ -230,6 +232,7 @@ impl Plan {
             tiles_m: schedule.tiles_m,
             tiles_n: schedule.tiles_n,
             whole_tiles: schedule.whole_tiles + schedule.shared_tiles,
+            by: self.reciprocals,
             ..GemmArgs::default()
         };
         if !operands.uses(problem, Matrix::A) {

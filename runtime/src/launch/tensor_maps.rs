@@ -84,12 +84,13 @@ fn describe(
             if operand.k_major && !rows.is_multiple_of(lines) { map(rows % lines)? } else { whole },
         ))
     };
-    let mut args = TmaArgs { gemm, prefetch: tma.prefetch, ..TmaArgs::default() };
+    let mut args = TmaArgs { gemm, ..TmaArgs::default() };
     if gemm.k > 0 {
         (args.map_a, args.map_a_rest) = input(0, gemm.a, gemm.m, gemm.lda, gemm.stride_a)?;
         (args.map_b, args.map_b_rest) = input(1, gemm.b, gemm.n, gemm.ldb, gemm.stride_b)?;
     }
-    if tma.store_rows > 0 && problem.suits_tma(Matrix::D) {
+    let (d, alignment) = (problem.region(Matrix::D, 0), problem.column_alignment(Matrix::D));
+    if tma.store_rows > 0 && problem.suits_tma(&d, alignment) {
         let window = [tma.store_rows, STORE_COLUMNS];
         args.map_d =
             encode(problem.output, gemm.d, [gemm.m, gemm.n], gemm.ldd, gemm.stride_d, window)?;

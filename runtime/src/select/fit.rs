@@ -114,7 +114,7 @@ impl Input {
     pub(super) fn both(problem: &Problem) -> [Self; 2] {
         [Matrix::A, Matrix::B].map(|matrix| {
             let (region, alignment) = (problem.region(matrix, 0), problem.column_alignment(matrix));
-            let describable = problem.suits_tma(matrix);
+            let describable = problem.suits_tma(&region, alignment);
             let repacks = [false, true].map(|transpose| Repack::new(problem, matrix, transpose));
             Self { matrix, region, alignment, describable, repacks }
         })

@@ -155,7 +155,7 @@ impl Solution {
             // Defaults are left out, so that equal solutions have equal parameters.
             parameters: Parameters {
                 tile_order: given.tile_order.filter(|&order| order != 8),
-                prefetch: given.prefetch.filter(|&tiles| tiles > 0),
+                prefetch: given.prefetch.filter(|_| tma),
                 split_k: given.split_k.filter(|&slices| slices > 1),
                 stream_k: given.stream_k.filter(|&stream| stream),
                 ..parameters

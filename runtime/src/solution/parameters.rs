@@ -61,7 +61,7 @@ pub struct Parameters {
     /// Whether wgmma's 64-row side is m and not n, which suits a small n (TMA loop).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swap_operands: Option<bool>,
-    /// Tiles that a block fetches into the cache while the previous kernel still runs (TMA loop).
+    /// The first tiles along k to fetch into the cache while the previous kernel still runs (TMA loop).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefetch: Option<u32>,
     /// Blocks walk bands this many tiles wide along n; along m if negative.

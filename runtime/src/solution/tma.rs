@@ -65,7 +65,7 @@ pub struct Tma {
     pub consumer_registers: u32,
     /// Registers that the producer keeps.
     pub producer_registers: u32,
-    /// Tiles fetched into the cache while the previous kernel is still running.
+    /// The first tiles along k, which are fetched into the cache while the previous kernel still runs.
     #[serde(skip)]
     pub prefetch: u32,
 }
@@ -218,7 +218,7 @@ impl Tma {
                 promote,
                 consumer_registers: if rebalance { registers } else { 0 },
                 producer_registers,
-                prefetch: given.prefetch.unwrap_or(0),
+                prefetch: given.prefetch.unwrap_or(stages / 2),
             }),
             footprint: Footprint {
                 // Registers move only between whole warpgroups.
