@@ -14,7 +14,7 @@ solutions:
   # Few tiles, or many small matrices.
   - {type: *half, macro_tile: [[128, 128, 64], [128, 64, 64], [64, 64, 128]], stream_k: [false, true]}
   - {type: *half, macro_tile: [[128, 64, 128], [64, 64, 128]], cluster: [1, 2], stream_k: [false, true]}
-  - {type: *half, trans: NT, macro_tile: [128, 128, 64], cluster: [2, 2], stream_k: true}
+  - {type: *half, trans: NT, macro_tile: [64, 64, 128], cluster: [[1, 4], [2, 2]], stream_k: true, min_size: [0, 0, 4096], max_size: [768, 768, 1000000]}
   - {type: *half, macro_tile: [64, 64, 64], occupancy: 2}
   - {type: *half, macro_tile: [64, 128, 64], waves: [1, 4], occupancy: 2, prefetch: 4}
   - {type: *half, macro_tile: [96, 128, 64], cluster: [2, 2]}
@@ -22,9 +22,9 @@ solutions:
   - {type: *half, macro_tile: [[64, 16, 256], [128, 16, 128]], stream_k: [false, true]}
   - {type: *half, trans: [TN, NN], macro_tile: [64, 8, 256], stream_k: [false, true]}
   - {type: *half, trans: [TN, NN], macro_tile: [64, 32, 256]}
-  - {type: *half, trans: TN, macro_tile: [[32, 64, 128], [48, 64, 128]], prefetch: [0, 6]}
+  - {type: *half, trans: TN, macro_tile: [[32, 64, 128], [48, 64, 128]], prefetch: [3, 8]}
   - {type: *half, trans: TN, macro_tile: [224, 128, 64], min_size: *deep}
-  - {type: *half, trans: TN, macro_tile: [112, 64, 128], prefetch: 4, min_size: *deep}
+  - {type: *half, trans: TN, macro_tile: [112, 64, 128], min_size: *deep}
   - {type: *half, trans: TN, macro_tile: [96, 64, 128], cluster: [1, 2]}
   # The portable loop needs no workspace, whatever the alignment.
   - {type: *half, macro_tile: [[64, 64, 32], [32, 32, 32]], vector_width: [1, 1], guarded: true}
@@ -40,7 +40,7 @@ solutions:
   - {type: [f8e4m3, f8e5m2], macro_tile: [128, 256, 128], cluster: [2, 1], stream_k: [false, true]}
   - {type: &byte [i8, f8e4m3, f8e5m2], macro_tile: [192, 128, 128], cluster: [1, 2], stream_k: [false, true]}
   - {type: *byte, macro_tile: [[128, 128, 128], [64, 128, 128], [64, 64, 256], [64, 16, 256]], stream_k: [false, true]}
-  - {type: *byte, macro_tile: [48, 64, 256], prefetch: [0, 4]}
+  - {type: *byte, macro_tile: [48, 64, 256], prefetch: [3, 6]}
   - {type: *byte, macro_tile: [64, 64, 128], occupancy: 2}
   - {type: *byte, macro_tile: [64, 64, 32], guarded: true, stream_k: [false, true]}
   - {type: *byte, output: [f16, f32], macro_tile: [128, 128, 128], stream_k: [false, true]}
