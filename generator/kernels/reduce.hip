@@ -16,7 +16,7 @@ template <u32 Rows, u32 Count> MT_DEVICE void reduce(const GemmArgs& args) {
     const u32 start = (block_index() - first_shared * blocks_per_tile) * Count * step + thread_index() * Rows;
 
     for (u32 shared = first_shared; shared < args.shared_tiles; shared += tiles_at_once) {
-        const Place place = place_of(args, args.whole_tiles + shared);
+        const Place place = place_of(reread(args), args.whole_tiles + shared);
         const u32 first = shared + divide(shared * args.tile_pitch, args.by.share_iterations);
         const u32 last = shared + divide((shared + 1) * args.tile_pitch - 1, args.by.share_iterations);
         Array<Sums, Count> runs{};

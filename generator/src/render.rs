@@ -66,6 +66,8 @@ pub fn render(kernel: &Kernel, target: Target) -> Result<String> {
         Kernel::Repack => Parts {
             constants: vec![
                 json!({"chunks": Kernel::REPACK_CHUNKS, "transpose_side": Kernel::TRANSPOSE_SIDE}),
+                // Only TMA needs transposes, and on AMD their code would take every register.
+                json!({"transposes": target.arch.limits().tma}),
             ],
             structs: vec![Struct::of::<RepackJob>(), Struct::of::<RepackArgs>()],
             files: vec![kernel_file!("repack.hip")],
