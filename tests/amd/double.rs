@@ -71,7 +71,9 @@ extern "C" fn launch(launch: &Launch) -> i32 {
     assert_eq!(listing.number("wavefront_size"), Arch::GFX942.wave_size());
     assert_eq!(launch.block, [listing.number("max_flat_workgroup_size"), 1, 1]);
     assert_eq!((&launch.grid[1..], launch.dynamic_lds_bytes), (&[1, 1][..], 0));
-    assert_eq!(listing.number("group_segment_fixed_size"), footprint.lds_bytes);
+    // The repack's LDS is for transposes, which AMD never needs.
+    let lds_bytes = if *kernel == Kernel::Repack { 0 } else { footprint.lds_bytes };
+    assert_eq!(listing.number("group_segment_fixed_size"), lds_bytes);
 
     let twin = JIT.code(kernel, EMULATOR.info().target).unwrap();
     let function = EMULATOR.load(&twin.bytes, name, footprint).unwrap();
