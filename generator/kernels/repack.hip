@@ -23,7 +23,7 @@ template <bool Batched> MT_DEVICE Chunk locate(const RepackJob& job, u32 index) 
     return {from, within < whole ? 16 : within == whole ? rest : 0, (from & ~15ull) - start < most(entry_bytes, 31ull) - 31};
 }
 
-// Arithmetic is close to limiting this, so batches and an entry's ends stay off the main path.
+// Batches and an entry's ends stay off the main path, which saves a few percent on small copies.
 template <bool Batched> MT_DEVICE void copy_chunks(const RepackJob& job, u32 piece) {
     constexpr u32 rounds = Config::chunks / Config::threads;
     const u32 total = u32(job.copy_column_pitch / 16) * job.columns * job.entries, first = piece * Config::chunks + thread_index();

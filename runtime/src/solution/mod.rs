@@ -152,7 +152,8 @@ impl Solution {
             multiples: given.multiples.unwrap_or([1; 3]),
             min_size: given.min_size.unwrap_or([0; 3]),
             max_size: given.max_size.unwrap_or(NO_MAX),
-            // Defaults are left out, so that equal solutions have equal parameters.
+            // Defaults are left out, so that equal solutions have equal parameters. That of
+            // `prefetch` depends on the stages, so it stays as given.
             parameters: Parameters {
                 tile_order: given.tile_order.filter(|&order| order != 8),
                 prefetch: given.prefetch.filter(|_| tma),
