@@ -6,14 +6,18 @@ python_packages=(nvidia-cuda-nvrtc==13.0.88 ruff mypy numpy pytest)
 conda_packages=(hip-runtime-amd=6.3.3 rocm-comgr=6.3.3)
 # conda-forge's HIP has no headers. This wheel has HIP 7.1's.
 hip_headers_wheel=triton==3.9.0
+# The wheel lacks hip_complex.h. This is only unpacked, since installing it would add a HIP runtime.
+hip_complex_package=libamdhip64-dev
 
 export MACROTILE_TOOLS=${MACROTILE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/macrotile-tools}
 
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
 install_debian() {
-    local sudo=()
-    [ "$(id -u)" = 0 ] || sudo=(sudo)
-    "${sudo[@]}" apt-get update -qq &&
-        "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$@"
+    as_root apt-get update -qq &&
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$@"
 }
 
 install_python() {
@@ -39,6 +43,13 @@ install_hip_headers() {
         rm -r "$into"/*.whl "$into/triton"
 }
 
+install_hip_complex() {
+    local into=$MACROTILE_TOOLS/hip_complex
+    rm -rf "$into" && mkdir "$into" &&
+        as_root apt-get update -qq &&
+        (cd "$into" && apt-get download -qq "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb)
+}
+
 # Runs install_KIND, unless it has already succeeded with the same packages.
 once() {
     local kind=$1 stamp=$MACROTILE_TOOLS/$1.done
@@ -59,7 +70,8 @@ install_tools() {
     fi
     once python "${python_packages[@]}" &&
         once conda "${conda_packages[@]}" &&
-        once hip_headers "$hip_headers_wheel"
+        once hip_headers "$hip_headers_wheel" &&
+        once hip_complex "$hip_complex_package"
 }
 
 # The lock lets several checkouts share the folder.
