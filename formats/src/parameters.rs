@@ -53,7 +53,8 @@ macro_rules! keys {
 
 keys! {
     macro_tile main_loop instruction waves vector_width stages swizzle guarded occupancy cluster
-    swap_operands prefetch tile_order split_k stream_k multiples min_size max_size
+    swap_operands register_transpose prefetch tile_order split_k stream_k multiples min_size
+    max_size
 }
 
 impl FromNode for Parameters {

@@ -12,8 +12,8 @@ using Wide = Either<Config::swapped, Config::B, Config::A>;
 // A template, so that the ways that a type does not take are never compiled.
 template <class Output, class Sum> class WarpOutput {
     using WarpSums = Array<Array<Sum, Config::width / 2>, Config::slabs>;
-    static constexpr bool has_plain = Config::swapped ? sizeof(Output) == 2 : Config::store_rows > 0;
-    static constexpr bool takes_c = has_plain && !Config::swapped && same<Sum, f32>;
+    static constexpr bool has_plain = Config::swapped ? sizeof(Output) == 2 || sizeof(Output) == 4 : Config::store_rows > 0;
+    static constexpr bool takes_c = has_plain && same<Sum, f32> && (!Config::swapped || same<Output, f32>);
     static constexpr u32 store_rows = Config::store_rows ? Config::store_rows : 8;
     static constexpr u32 line_bytes = store_rows * sizeof(Output), buffer_bytes = Config::warp_output_bytes / 2;
     static constexpr u32 bias_registers = Config::swapped ? Config::slabs : (Config::width + 63) / 64;
@@ -172,28 +172,44 @@ template <class Output, class Sum> class WarpOutput {
             }
     }
 
-    // With swapped operands a warp has only 32 bytes of each column. So a warpgroup pools its rooms,
-    // and writes 128 bytes of each.
+    // With swapped operands a warp has only 16 rows of each column. So a warpgroup pools its rooms,
+    // and writes 64 rows of each.
     MT_DEVICE void send_plain_swapped(const WarpSums& sums) {
-        constexpr u32 eights = Config::width / 8;
-        static_assert(4 * Config::warp_output_bytes >= 128 * 128);
+        constexpr u32 column_bytes = 64 * sizeof(Output), chunks = column_bytes / 16;
+        // Columns go in eights: all of them, those in the pool, and those in one write.
+        constexpr u32 eights = Config::width / 8, pooled = 4 * Config::warp_output_bytes / (8 * column_bytes), written = 16 / chunks;
         const u32 warp = thread / 32 % 4, barrier = 1 + thread / 128;
         u8* const pool = room - warp * Config::warp_output_bytes;
-        const auto chunk_at = [&](u32 column, u32 chunk) { return pool + column * 128 + (chunk ^ column % 8) * 16; };
+        const auto chunk_at = [&](u32 column, u32 chunk) { return pool + column * column_bytes + (chunk ^ column % 8) * 16; };
+        const GemmArgs& gemm = args.gemm;
+        const bool adds_c = takes_c && gemm.flags & READ_C;
+        if (adds_c) prefetch_c();
         MT_UNROLL for (u32 slab = 0; slab < Config::slabs; ++slab)
-            MT_UNROLL for (u32 first = 0; first < eights; first += 16) {
+            MT_UNROLL for (u32 first = 0; first < eights; first += pooled) {
+                // This thread writes one chunk of one column, from each eight that begins a write.
+                const u32 count = least(eights - first, pooled), row = first_line - 16 * warp + 64 * slab + lane % chunks * (64 / chunks);
+                const u32 along = 8 * first + thread % 128 / chunks, column = first_along + along;
+                const auto live = [&](u32 eight) { return along + 8 * eight < Config::width && row < gemm.m && column + 8 * eight < gemm.n; };
+                const auto address = [&](u64 matrix, u64 ld, u32 eight) { return matrix + ((column + 8 * eight) * ld + row) * sizeof(Output); };
+                Array<Words<16>, pooled> c{};
+                if (adds_c) MT_UNROLL for (u32 eight = 0; eight < count; ++eight) read_global_if<16>(live(eight), address(to.c, gemm.ldc, eight), 0, 0, c[eight]);
                 meet_threads<128>(barrier);
-                MT_UNROLL for (u32 eight = first; eight < least(eights, first + 16); eight += 2) {
-                    u32 packed[4];
-                    MT_UNROLL for (u32 i = 0; i < 4; ++i) packed[i] = finished_pair(sums, slab * slab_pairs + 2 * least(eight + i / 2, eights - 1) + i % 2)[0];
-                    store_matrices<true>(shared_address(chunk_at(lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2)) + (eight - first) * 1024, packed);
+                MT_UNROLL for (u32 eight = 0; eight < count; eight += written) {
+                    const u32 pair = slab * slab_pairs + 2 * (first + eight), further = eight * 8 * column_bytes;
+                    u32 words[4];
+                    if constexpr (sizeof(Output) == 2) {
+                        MT_UNROLL for (u32 i = 0; i < 4; ++i) words[i] = finished_pair(sums, pair + (eight + 1 < count ? i : i % 2))[0];
+                        store_matrices<true>(shared_address(chunk_at(lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2)) + further, words);
+                    } else MT_UNROLL for (u32 i = 0; i < 4; ++i) {
+                        words[i] = finished_pair(sums, pair + i / 2)[i % 2];
+                        store_lds(chunk_at(lane % 4 * 2 + i % 2, 4 * warp + i / 2 * 2 + lane / 16) + lane / 4 % 4 * 4 + further, words[i]);
+                    }
                 }
                 meet_threads<128>(barrier);
-                const u32 row = first_line - 16 * warp + 64 * slab + lane % 8 * 8;
-                MT_UNROLL for (u32 eight = first; eight < least(eights, first + 16); eight += 2) {
-                    const u32 along = 8 * eight + thread % 128 / 8, column = first_along + along;
-                    const auto chunk = load_lds<Words<16>>(chunk_at(thread % 128 / 8, lane % 8) + (eight - first) * 1024);
-                    if (along < Config::width && row < args.gemm.m && column < args.gemm.n) write_global<16>(to.d + (column * args.gemm.ldd + row) * 2, chunk);
+                MT_UNROLL for (u32 eight = 0; eight < count; eight += written) {
+                    auto chunk = load_lds<Words<16>>(chunk_at(thread % 128 / chunks, lane % chunks) + eight * 8 * column_bytes);
+                    if (adds_c) MT_UNROLL for (u32 i = 0; i < 4; ++i) chunk[i] = bit_cast<u32>(bit_cast<f32>(chunk[i]) + f32(gemm.beta_re) * bit_cast<f32>(c[eight][i]));
+                    if (live(eight)) write_global<16>(address(to.d, gemm.ldd, eight), chunk);
                 }
             }
         // The next tile may take the general way, where a warp has its room to itself.
@@ -260,7 +276,7 @@ template <class Output, class Sum> class WarpOutput {
             const bool c_in_chunks = takes_c && (to.c | (gemm.ldc | gemm.m) * sizeof(Output)) % 16 == 0;
             plain = !gemm.activation && (c_in_chunks || !(gemm.flags & READ_C)) && !(gemm.flags & (BIAS_PER_COLUMN | SCALE_A_VECTOR | SCALE_B_VECTOR))
                  && (same<Sum, f32> || !gemm.bias) && (!same<Output, i32> || (gemm.alpha_re == 1 && !gemm.scale_a && !gemm.scale_b))
-                 && (!Config::swapped || (to.d / 2 | gemm.ldd | gemm.m) % 8 == 0);
+                 && (!Config::swapped || (to.d | (gemm.ldd | gemm.m) * sizeof(Output)) % 16 == 0);
             MT_UNROLL for (u32 i = 0; i < 2 * bias_registers; ++i) {
                 const u32 own = Config::swapped ? first_line + lane / 4 + i % 2 * 8 : first_along + 2 * lane + i % 2;
                 const u64 address = gemm.bias + u64(least(own + i / 2 * 64, gemm.m - 1)) * sizeof(Output);
@@ -273,7 +289,7 @@ template <class Output, class Sum> class WarpOutput {
         if (to.partial) return send_partial(sums), forget_held();
         if constexpr (same<Sum, f32> && has_plain)
             if (plain && (args.gemm.bias || alpha != 1)) scale_and_add_bias(sums);
-        if constexpr (takes_c)
+        if constexpr (takes_c && !Config::swapped)
             if (plain && args.gemm.flags & READ_C) add_c(sums);
         if constexpr (has_plain && Config::swapped) {
             if (plain) return send_plain_swapped(sums);

@@ -124,10 +124,15 @@ pub(crate) fn wgmma(tma: &Tma, input: DType) -> Value {
     let [a, b] = tma.operands.each_ref().map(|operand| u32::from(!operand.k_major));
     let (tall, wide) = if tma.swapped { (a, b) } else { (b, a) };
     let (sum, operand) = (ptx_type(input.compute()), ptx_type(input));
+    let (tall_list, wide_index) = match tma.register_transpose {
+        true => (register_list(sums..sums + 4), sums + 4),
+        false => (format!("%{sums}"), sums + 1),
+    };
     json!({
         "opcode": format!("wgmma.mma_async.sync.aligned.m64n{}k{depth}.{sum}.{operand}.{operand}", tma.width),
-        "placeholders": format!("{}, %{sums}, %{}", register_list(0..sums), sums + 1),
-        "keep": sums + 2,
+        "placeholders": format!("{}, {tall_list}, %{wide_index}", register_list(0..sums)),
+        "keep": wide_index + 1,
+        "from_registers": tma.register_transpose,
         // Floats take each operand's sign, and 16-bit ones whether each is transposed.
         "modifiers": match input {
             DType::I8 => String::new(),

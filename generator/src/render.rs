@@ -213,12 +213,14 @@ fn gemm_parts(solution: &Solution, target: Target) -> Result<Parts> {
             parts.structs.push(Struct::of::<TmaArgs>());
             let double = input.real() == DType::F64;
             parts.instruction = (!double).then(|| ("wgmma", instruction::wgmma(tma, input)));
-            parts.files.extend([
-                kernel_file!("target/hopper.h"),
-                kernel_file!("tma_output.h"),
-                if double { kernel_file!("tma_f64.h") } else { kernel_file!("tma_wgmma.h") },
-                kernel_file!("tma.hip"),
-            ]);
+            let wgmma = kernel_file!("tma_wgmma.h");
+            parts.files.extend([kernel_file!("target/hopper.h"), kernel_file!("tma_output.h")]);
+            parts.files.extend(match (double, tma.register_transpose) {
+                (true, _) => vec![kernel_file!("tma_f64.h")],
+                (_, true) => vec![wgmma, kernel_file!("tma_wgmma_registers.h")],
+                _ => vec![wgmma, kernel_file!("tma_wgmma_direct.h")],
+            });
+            parts.files.push(kernel_file!("tma.hip"));
         }
     }
     Ok(parts)

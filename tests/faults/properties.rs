@@ -38,6 +38,7 @@ fn random_parameters(rng: &mut Rng, arch: Arch, family: Family, tma: bool) -> Pa
             macro_tile: if swap { [tall, wide, depth] } else { [wide, tall, depth] },
             main_loop: Some(MainLoop::Tma),
             swap_operands: Some(swap),
+            register_transpose: Some(family.input == macrotile::DType::Tf32 && rng.u8(..4) > 0),
             cluster: rng.choice([[1, 1], [1, 1], [2, 1], [1, 2], [2, 2]]),
             stages: rng.bool().then(|| rng.u32(2..=5)),
             ..given

@@ -36,7 +36,7 @@ fn every_key_reaches_its_parameter() {
     let text = "{format: 1, type: f32, solutions: [{type: bf16, output: f32, trans: CN,
         macro_tile: [1, 2, 3], main_loop: tma, instruction: 16x8x4, waves: [4, 5], stages: 6,
         vector_width: [7, 8], swizzle: false, guarded: true, occupancy: 9, cluster: [10, 11],
-        swap_operands: true, tile_order: -12, split_k: 13, stream_k: false,
+        swap_operands: true, register_transpose: false, tile_order: -12, split_k: 13, stream_k: false,
         multiples: [14, 15, 16], min_size: [17, 18, 19], max_size: [20, 21, 22]}]}";
     let recipe = source(text).unchecked_recipes().unwrap().remove(0);
     let family = Family { input: DType::Bf16, output: DType::F32, trans: Trans::LAYOUTS[2] };
@@ -52,6 +52,7 @@ fn every_key_reaches_its_parameter() {
         occupancy: Some(9),
         cluster: Some([10, 11]),
         swap_operands: Some(true),
+        register_transpose: Some(false),
         tile_order: Some(-12),
         split_k: Some(13),
         stream_k: Some(false),

@@ -116,6 +116,7 @@ template <u32 Pending> MT_DEVICE void wgmma_await() { asm volatile("wgmma.wait_g
 // Keeps the compiler from moving a use of an accumulator across a wgmma fence or wait.
 MT_DEVICE void pin(f32& x) { asm volatile("" : "+f"(x)::"memory"); }
 MT_DEVICE void pin(i32& x) { asm volatile("" : "+r"(x)::"memory"); }
+MT_DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
 
 template <u32 Count> MT_DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
 template <u32 Count> MT_DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }

@@ -8,7 +8,7 @@ pub use parameters::{InstructionChoice, MainLoop, Parameters, Refusal};
 pub use staged::{Staged, StagedOperand};
 pub use tma::{Tma, TmaOperand};
 
-use crate::{Arch, Family, Limits, Problem};
+use crate::{Arch, Family, Limits, Op, Problem, Trans};
 use parameters::require;
 
 /// The numbers that only one main loop has.
@@ -127,6 +127,7 @@ impl Solution {
             None => {
                 given.cluster.is_some()
                     || given.swap_operands.is_some()
+                    || given.register_transpose.is_some()
                     || Tma::derive(arch, family, given).is_ok()
             }
         };
@@ -152,11 +153,9 @@ impl Solution {
             multiples: given.multiples.unwrap_or([1; 3]),
             min_size: given.min_size.unwrap_or([0; 3]),
             max_size: given.max_size.unwrap_or(NO_MAX),
-            // Defaults are left out, so that equal solutions have equal parameters. That of
-            // `prefetch` depends on the stages, so it stays as given.
+            // Defaults are left out, so that equal solutions have equal parameters.
             parameters: Parameters {
                 tile_order: given.tile_order.filter(|&order| order != 8),
-                prefetch: given.prefetch.filter(|_| tma),
                 split_k: given.split_k.filter(|&slices| slices > 1),
                 stream_k: given.stream_k.filter(|&stream| stream),
                 ..parameters
@@ -165,9 +164,11 @@ impl Solution {
             name: String::new(),
         };
         solution.name = solution.launch_name();
-        // Where the TMA loop reads only one layout, a repack gives it that, and one kernel serves all four.
-        if tma && matches!(input.bytes(), 1 | 4) {
-            solution.kernel_name = format!("{input}_{output}_TN_{m}x{n}x{k}_{label}");
+        // A repack gives the TMA loop the layout that it reads, so one kernel can serve several.
+        if let Design::Tma(Tma { operands: [a, b], .. }) = &solution.design {
+            let read =
+                Trans(if a.k_major { Op::T } else { Op::N }, if b.k_major { Op::N } else { Op::T });
+            solution.kernel_name = format!("{input}_{output}_{read}_{m}x{n}x{k}_{label}");
         }
         Ok(solution)
     }

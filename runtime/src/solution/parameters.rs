@@ -61,6 +61,10 @@ pub struct Parameters {
     /// Whether wgmma's 64-row side is m and not n, which suits a small n (TMA loop).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swap_operands: Option<bool>,
+    /// Whether the operand on wgmma's 64-row side is transposed in registers, and not by a repack
+    /// (TMA loop, tf32).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub register_transpose: Option<bool>,
     /// The first tiles along k to fetch into the cache while the previous kernel still runs (TMA loop).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefetch: Option<u32>,

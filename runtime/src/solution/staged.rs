@@ -103,6 +103,11 @@ impl Staged {
             "swap_operands",
             "only the tma loop swaps operands"
         );
+        require!(
+            given.register_transpose.is_none(),
+            "register_transpose",
+            "only the tma loop has the choice"
+        );
         let [tile_m, tile_n, depth] = given.macro_tile;
         let instruction = choose_instruction(arch, family.input, given)?;
         let [atom_m, atom_n, _] = instruction.shape;
@@ -262,6 +267,7 @@ impl Staged {
                 swizzle: Some(swizzle),
                 guarded: Some(guarded),
                 occupancy: Some(occupancy),
+                prefetch: None,
                 ..*given
             },
             label,

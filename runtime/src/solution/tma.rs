@@ -17,7 +17,8 @@ const BARRIER_BYTES: u32 = 256;
 /// How one operand's tile lies in shared memory: boxes of 128-byte lines.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct TmaOperand {
-    /// Whether a line runs along k. Otherwise it runs along m or n, which tf32 and the 8-bit types cannot.
+    /// Whether a line runs along k. Otherwise it runs along m or n, which wgmma reads only for
+    /// 16-bit types.
     pub k_major: bool,
     /// The tile's side: m for A, n for B.
     pub rows: u32,
@@ -39,6 +40,9 @@ pub struct Tma {
     pub operands: [TmaOperand; 2],
     /// Whether wgmma's 64-row side is m and not n.
     pub swapped: bool,
+    /// Whether the operand on that side reaches wgmma through registers.
+    #[serde(skip)]
+    pub register_transpose: bool,
     /// wgmma's n: the tile's side that is not cut into slabs of 64.
     pub width: u32,
     /// Multiplying warpgroups.
@@ -113,6 +117,18 @@ impl Tma {
             "wgmma needs a multiple of {step} up to 256 where the tile has {width}, and a multiple of 64 where it has {height}"
         );
 
+        let (register_transpose, tall_side) =
+            (given.register_transpose == Some(true), usize::from(!swapped));
+        require!(
+            !register_transpose || (input == Tf32 && !family.trans.k_major()[tall_side]),
+            "register_transpose",
+            "it is for tf32 with {}",
+            [
+                "an A that is not transposed, since the operands are swapped",
+                "a transposed B, unless the operands are swapped"
+            ][tall_side]
+        );
+
         let groups = match given.waves {
             Some([m, n]) => {
                 let (along, across) = if swapped { (m, n) } else { (n, m) };
@@ -134,8 +150,12 @@ impl Tma {
         let (slabs, occupancy) = (height / 64 / groups, given.occupancy.unwrap_or(1));
         let promote = input.is_fp8();
         let sums = (slabs + u32::from(promote)) * width * input.compute().bytes() as u32 / 8;
-        // mma.sync takes its operands from registers.
-        let others = if input.bytes() >= 8 { 48 + 2 * input.bytes() as u32 * slabs } else { 32 };
+        let others = match input.bytes() as u32 {
+            // mma.sync takes its operands from registers.
+            bytes @ 8.. => 48 + 2 * bytes * slabs,
+            _ if register_transpose => 32 + 16 * slabs,
+            _ => 32,
+        };
         let evenly = arch.registers_per_lane((4 * groups + 1) * occupancy);
         let output_bytes = family.output.bytes() as u32;
         let store_rows = [128, 64, 32]
@@ -168,7 +188,9 @@ impl Tma {
         let mut stage_bytes = 0;
         let operands =
             [(0, tile_m, cluster_n), (1, tile_n, cluster_m)].map(|(side, rows, sharers)| {
-                let k_major = family.trans.k_major()[side] || matches!(input.bytes(), 1 | 4);
+                let either_way =
+                    !matches!(input.bytes(), 1 | 4) || (register_transpose && side == tall_side);
+                let k_major = family.trans.k_major()[side] || !either_way;
                 let (boxes, lines) =
                     if k_major { (depth / line, rows) } else { (rows.div_ceil(line), depth) };
                 let offset_bytes = stage_bytes;
@@ -205,6 +227,7 @@ impl Tma {
             design: Design::Tma(Self {
                 operands,
                 swapped,
+                register_transpose,
                 width,
                 groups,
                 slabs,
@@ -234,14 +257,56 @@ impl Tma {
                 occupancy: Some(occupancy),
                 cluster: Some([cluster_m, cluster_n]),
                 swap_operands: Some(swapped),
+                register_transpose: register_transpose.then_some(true),
+                prefetch: given.prefetch.filter(|&tiles| tiles != stages / 2),
                 swizzle: None,
                 guarded: None,
                 ..*given
             },
             label: format!(
-                "tma_w{}x{}_c{cluster_m}x{cluster_n}_s{stages}_o{occupancy}",
-                waves[0], waves[1]
+                "tma_w{}x{}_c{cluster_m}x{cluster_n}_s{stages}_o{occupancy}{}",
+                waves[0],
+                waves[1],
+                if register_transpose { "_rt" } else { "" }
             ),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Problem, Solution};
+
+    #[test]
+    fn a_register_transpose_spares_the_repack_of_the_operand_on_the_64_row_side() {
+        let run = |input, trans: &str, swapped, in_registers| {
+            let problem = Problem::new(input, trans.parse().unwrap(), [512; 3]);
+            let given = Parameters {
+                swap_operands: Some(swapped),
+                register_transpose: Some(in_registers),
+                ..Parameters::tile([128, 128, 128 / input.bytes() as u32])
+            };
+            let solution = Solution::new(Arch::SM_90, problem.family(), &given).ok()?;
+            let fit = solution.fit(&problem, &Arch::SM_90.limits(), u64::MAX).unwrap();
+            Some(fit.repacks.map(|repack| repack.is_some()))
+        };
+        assert_eq!(run(DType::Tf32, "NT", true, false), Some([true, true]));
+        assert_eq!(run(DType::Tf32, "NT", true, true), Some([false, true]));
+        assert_eq!(run(DType::Tf32, "NT", false, true), Some([true, false]));
+        assert_eq!(run(DType::Tf32, "NN", true, true), Some([false, false]));
+        assert_eq!(run(DType::Tf32, "TT", false, true), Some([false, false]));
+        assert_eq!(run(DType::Tf32, "NN", false, true), None);
+        assert_eq!(run(DType::I8, "NN", true, true), None);
+    }
+
+    #[test]
+    fn the_default_prefetch_makes_no_second_solution() {
+        let solution = |prefetch| {
+            let given = Parameters { stages: Some(6), prefetch, ..Parameters::tile([64; 3]) };
+            Solution::new(Arch::SM_90, Family::new(DType::F16, Default::default()), &given).unwrap()
+        };
+        assert_eq!(solution(Some(3)), solution(None));
+        assert_ne!(solution(Some(0)).name, solution(None).name);
     }
 }

@@ -165,7 +165,10 @@ pub fn representatives(solutions: &[Arc<Solution>], every_tile: bool) -> Vec<Arc
                 format!("{:?}", staged.instruction.lanes),
                 format!("{:?} {}", (staged.guarded, staged.wide_offsets), staged.stages),
             ),
-            Design::Tma(tma) => ("tma".into(), format!("{:?}", (tma.swapped, parameters.cluster))),
+            Design::Tma(tma) => (
+                "tma".into(),
+                format!("{:?}", (tma.swapped, tma.register_transpose, parameters.cluster)),
+            ),
         };
         let split = [solution.split == Split::None, solution.split == Split::Stream];
         let tile = every_tile.then_some((solution.tile, parameters.waves));
