@@ -3,6 +3,7 @@
 pub mod args;
 mod reciprocals;
 mod reduction;
+mod streaming;
 mod tensor_maps;
 
 use std::sync::Arc;
@@ -52,6 +53,8 @@ pub struct Plan {
     functions: Option<Functions>,
     reduction: Reduction,
     reciprocals: Reciprocals,
+    /// Whether A and B should leave the cache first.
+    streams: [bool; 2],
     maps: TensorMaps,
     /// Whether launches go into the trace. Those of tuning and of first-use checks do not.
     traced: bool,
@@ -72,6 +75,7 @@ impl Plan {
                 Some(_) => Reciprocals::new(&solution, &fit.schedule, reduction),
                 None => Reciprocals::default(),
             },
+            streams: streaming::streams(&problem, &fit, device.info().cache_bytes),
             device,
             problem,
             solution,
@@ -195,13 +199,9 @@ impl Plan {
         let (problem, schedule) = (&self.problem, &self.fit.schedule);
         let pointers = problem.batching == Batching::Pointers;
         let stride = |matrix| if problem.batch > 1 { problem.layout(matrix).stride } else { 0 };
-        let streams = |matrix, own: u64, other: u64, readers: u32| {
-            let read_once = readers == 1 && (problem.batch == 1 || stride(matrix) > 0);
-            read_once && own * problem.k / 8 >= other * (problem.k + own)
-        };
         let flags = [
-            (flag::A_STREAMS, streams(Matrix::A, problem.m, problem.n, schedule.tiles_n)),
-            (flag::B_STREAMS, streams(Matrix::B, problem.n, problem.m, schedule.tiles_m)),
+            (flag::A_STREAMS, self.streams[0]),
+            (flag::B_STREAMS, self.streams[1]),
             (flag::A_POINTERS | flag::B_POINTERS | flag::OUTPUT_POINTERS, pointers),
             (flag::CONJUGATE_A, problem.trans.0 == Op::C),
             (flag::CONJUGATE_B, problem.trans.1 == Op::C),

@@ -99,7 +99,7 @@ impl Work {
         let cache_megabytes =
             (m * schedule.tiles_n as f32 + n * schedule.tiles_m as f32) * batch * row_megabytes;
         let uncached = cache_megabytes * uncached_share((m + n) * row_megabytes);
-        let straddles = !schedule.tile_pitch.is_multiple_of(schedule.share_iterations);
+        let straddles = schedule.straddles();
 
         let [mut misaligned, mut transposed, mut loaded, mut repacked, mut turned] = [0.0; 5];
         for (side, (matrix, size)) in [(Matrix::A, m), (Matrix::B, n)].into_iter().enumerate() {

@@ -88,6 +88,11 @@ impl Schedule {
         self.whole_tiles + self.shares
     }
 
+    /// Whether some share ends one tile and begins another.
+    pub(crate) fn straddles(&self) -> bool {
+        !self.tile_pitch.is_multiple_of(self.share_iterations)
+    }
+
     /// Tiles of partial sums that the workspace holds. Share s of shared tile t has slot s + t.
     pub fn slots(&self) -> u32 {
         (self.shares + self.shared_tiles).saturating_sub(1)
