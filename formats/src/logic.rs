@@ -2,7 +2,8 @@
 
 use foldhash::{HashMap, HashSet};
 use macrotile_runtime::{
-    Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Problem, Solution, Work,
+    Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Problem, RegimeCosts, Solution,
+    Work,
 };
 use serde::Serialize;
 
@@ -100,21 +101,34 @@ pub(crate) fn contents(root: &Node, arch: Option<Arch>) -> Parsed<Contents> {
 
 fn solution(node: &Node) -> Parsed<LogicSolution> {
     node.check_keys(&["name", "family", "parameters", "costs"])?;
-    // Costs that were fitted to another model are dropped; the solution is as good as ever.
-    let costs = node.optional::<Vec<f32>>("costs")?.and_then(|costs| {
-        let (line, terms) = (node.line, Work::TERMS);
-        let costs = costs.try_into().ok().map(Costs);
-        costs.or_else(|| {
-            tracing::warn!("skipping the costs on line {line}: the model has {terms} terms");
-            None
-        })
-    });
     Ok(LogicSolution {
         name: node.required("name")?,
         family: node.required("family")?,
         parameters: node.required("parameters")?,
-        costs,
+        costs: node
+            .get("costs")
+            .map(costs)
+            .transpose()
+            .map_err(|fault| fault.of("costs"))?
+            .flatten(),
     })
+}
+
+/// A list for each regime, or one for them all.
+fn costs(node: &Node) -> Parsed<Option<RegimeCosts>> {
+    let lists: [Vec<f32>; _] = match node.list()?.first() {
+        None => return Ok(None),
+        Some(first) if first.as_list().is_some() => node.read()?,
+        Some(_) => [node.read()?, node.read()?, node.read()?],
+    };
+    // Costs that were fitted to another model are dropped; the solution is as good as ever.
+    let [Ok(short), Ok(memory), Ok(arithmetic)] = lists.map(|list| list.try_into().map(Costs))
+    else {
+        let (line, terms) = (node.line, Work::TERMS);
+        tracing::warn!("skipping the costs on line {line}: the model has {terms} terms");
+        return Ok(None);
+    };
+    Ok(Some(RegimeCosts([short, memory, arithmetic])))
 }
 
 impl FromNode for Family {

@@ -62,7 +62,8 @@ pub fn check_format(root: &Node, newest: u32) -> Parsed<()> {
     match root.optional::<u32>("format")? {
         Some(format) if !(1..=newest).contains(&format) => {
             let advice = if format > newest { ", so upgrade it" } else { "" };
-            let rule = format!("it has format {format}; this Macrotile reads {newest}{advice}");
+            let rule =
+                format!("it has format {format}; this Macrotile reads up to {newest}{advice}");
             Err(root.require("format")?.fault(rule))
         }
         _ => Ok(()),

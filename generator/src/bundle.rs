@@ -51,7 +51,7 @@ impl Library {
         wanted: impl Fn(&Solution) -> bool,
     ) -> Self {
         let (mut kernels, mut logic) = (vec![Kernel::Repack], Logic::new(target.arch));
-        let mut covered = HashSet::new();
+        let (mut covered, mut priced) = (HashSet::new(), HashSet::new());
         let candidates = families.iter().flat_map(|&family| selector.candidates(family));
         for Candidate { solution, costs, calibrated, .. } in candidates {
             let runs = !target.emulated || matches!(solution.design, Design::Staged(_));
@@ -63,7 +63,10 @@ impl Library {
                 }
             } else if runs && wanted(solution) {
                 kernels.push(Kernel::Gemm(solution.clone()));
-                logic.solutions.push(LogicSolution::new(solution, calibrated.then_some(*costs)));
+                // The selector lends costs to alike solutions, so one copy serves them all.
+                let alike = (solution.family.cost_class(), solution.parameters.unsplit());
+                let costs = (*calibrated && priced.insert(alike)).then_some(*costs);
+                logic.solutions.push(LogicSolution::new(solution, costs));
             }
         }
         let mut names = HashSet::new();
@@ -178,5 +181,34 @@ impl BundleWriter {
         let path = self.store.path(Manifest::FILE);
         let text = serde_json::to_vec(&self.manifest).map_err(Into::into);
         write_atomically(&path, &text.map_err(Error::io(&path))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use macrotile_runtime::{Arch, Costs, DType, Parameters, Recipe, RegimeCosts, Trans, Work};
+
+    use super::*;
+
+    #[test]
+    fn costs_are_stored_once_and_still_reach_every_alike_solution() {
+        let target = Target { arch: Arch::SM_90, emulated: false };
+        let families = Trans::LAYOUTS.map(|trans| Family::new(DType::F16, trans));
+        let parameters = Parameters { stages: Some(4), ..Parameters::tile([128, 128, 64]) };
+        let recipes = [None, Some(true)].map(|stream_k| Recipe {
+            families: families.into(),
+            parameters: Parameters { stream_k, ..parameters },
+        });
+        let costs = RegimeCosts([1.0, 2.0, 3.0].map(|cost| Costs([cost; Work::TERMS])));
+        let timed = Solution::new(target.arch, families[3], &parameters).unwrap();
+        let solutions = vec![LogicSolution::new(&timed, Some(costs))];
+        let logic = vec![Logic { solutions, ..Logic::new(target.arch) }];
+
+        let Library { logic, .. } =
+            Library::for_families(target, Catalog { recipes: recipes.into(), logic }, &families);
+        assert_eq!(logic.solutions.iter().filter(|stored| stored.costs.is_some()).count(), 1);
+        let reopened = selector(target, Catalog { recipes: Vec::new(), logic: vec![logic] });
+        let candidates = families.iter().flat_map(|&family| reopened.candidates(family));
+        assert_eq!(candidates.filter(|candidate| candidate.costs == costs).count(), 8);
     }
 }

@@ -36,7 +36,7 @@ pub use problem::{Batching, Family, Layout, Matrix, Op, Problem, Trans};
 pub use region::Region;
 pub use select::{
     Candidate, Catalog, Choice, Costs, Fit, Logic, LogicEntry, LogicSolution, Mismatch, Reason,
-    Recipe, Repack, Schedule, Selector, Work,
+    Recipe, Regime, RegimeCosts, Repack, Schedule, Selector, Work,
 };
 pub use solution::{
     Design, Footprint, InstructionChoice, MainLoop, Parameters, Refusal, Solution, Split, Staged,

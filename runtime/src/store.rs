@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error, Result};
 
-/// The version of the record's format, and of the kernels' argument layout. Earlier kernels
+/// The version of records and manifests, and of the kernels' argument layout. Earlier kernels
 /// read a part of today's arguments, so every earlier version runs.
-pub(crate) const FORMAT: u32 = 2;
+pub(crate) const FORMAT: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Record {

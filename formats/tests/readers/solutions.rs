@@ -103,7 +103,7 @@ fn a_bad_value_gets_its_line_and_rule() {
         ("macro_tile: [8, 8, 8]\n  macro_tile: [4, 4, 4]", "file:5: macro_tile is given twice"),
         ("macro_tile: [64, 64, 32]\n\tstages: 1", "file:5: not valid YAML: tabs"),
         ("macro_tile: [8, 8, 8]\n---\nsolutions: []", "file:6: a second YAML document"),
-        ("{}\nformat: 2", "file:5: it has format 2; this Macrotile reads 1"),
+        ("{}\nformat: 2", "file:5: it has format 2; this Macrotile reads up to 1"),
     ];
     for (solution, message) in cases {
         assert_refused(

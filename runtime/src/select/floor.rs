@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    Candidate, Costs, Work,
+    Candidate, Costs, Regime, Work,
     fit::Input,
     model::{Terms, uncached_share},
 };
@@ -59,12 +59,12 @@ struct Floor {
 const FIELDS: usize = size_of::<Floor>() / size_of::<f32>();
 
 impl Floor {
-    fn new(Candidate { solution, costs, .. }: &Candidate, limits: &Limits) -> Self {
+    fn new(Candidate { solution, costs, .. }: &Candidate, regime: Regime, limits: &Limits) -> Self {
         let ([m, n], workers) = (solution.worker_tile(), solution.workers(limits));
         let [rows, columns, depth] = solution.tile;
         let inverse = |count: u32| 0.9999 / count as f32;
         Self {
-            costs: costs.0,
+            costs: costs.of(regime).0,
             inverse_sides: [m, n, depth].map(inverse),
             inverse_lanes: [workers, (workers / solution.resident_blocks).max(1)].map(inverse),
             sides: [rows as f32, columns as f32, inverse(rows + columns)],
@@ -115,10 +115,10 @@ pub(super) struct Floors([[f32; Self::COUNT]; FIELDS]);
 impl Floors {
     pub(super) const COUNT: usize = 64;
 
-    pub(super) fn new(candidates: &[Candidate], limits: &Limits) -> Self {
+    pub(super) fn new(candidates: &[Candidate], regime: Regime, limits: &Limits) -> Self {
         let mut fields = [[0.0; Self::COUNT]; FIELDS];
         for (index, candidate) in candidates.iter().enumerate() {
-            let floor: [f32; FIELDS] = bytemuck::cast(Floor::new(candidate, limits));
+            let floor: [f32; FIELDS] = bytemuck::cast(Floor::new(candidate, regime, limits));
             fields.iter_mut().zip(floor).for_each(|(field, value)| field[index] = value);
         }
         Self(fields)

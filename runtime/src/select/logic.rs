@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Costs;
+use super::RegimeCosts;
 use crate::{Arch, Family, Parameters, Solution};
 
 /// One set of parameters, offered for some families.
@@ -56,7 +56,7 @@ pub struct LogicSolution {
     pub parameters: Parameters,
     /// The cost model's fit to its timings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub costs: Option<Costs>,
+    pub costs: Option<RegimeCosts>,
 }
 
 /// The winner for one problem.
@@ -74,7 +74,7 @@ pub struct LogicEntry {
 
 impl Logic {
     /// The version of the format.
-    pub const FORMAT: u32 = 1;
+    pub const FORMAT: u32 = 2;
 
     /// An empty table.
     pub fn new(arch: Arch) -> Self {
@@ -91,7 +91,7 @@ impl Logic {
 
 impl LogicSolution {
     /// A solution with every parameter spelled out.
-    pub fn new(solution: &Solution, costs: Option<Costs>) -> Self {
+    pub fn new(solution: &Solution, costs: Option<RegimeCosts>) -> Self {
         Self {
             name: solution.name.clone(),
             family: solution.family,

@@ -5,6 +5,7 @@ mod floor;
 mod logic;
 mod model;
 mod modelled;
+mod regime;
 mod schedule;
 
 use std::{
@@ -21,6 +22,7 @@ use floor::{Demand, Floors};
 use foldhash::HashMap;
 pub use logic::{Catalog, Logic, LogicEntry, LogicSolution, Recipe};
 pub use model::{Costs, Work};
+pub use regime::{Regime, RegimeCosts};
 pub use schedule::Schedule;
 
 use crate::{Arch, Error, Family, Limits, Problem, Result, Solution};
@@ -31,7 +33,7 @@ pub struct Candidate {
     /// The solution.
     pub solution: Arc<Solution>,
     /// What it costs.
-    pub costs: Costs,
+    pub costs: RegimeCosts,
     /// Whether the costs were fitted to timings.
     pub calibrated: bool,
     set_aside: AtomicBool,
@@ -82,7 +84,8 @@ struct Table {
     candidates: Vec<Candidate>,
     /// How many come before the edge kernels.
     tiles: usize,
-    floors: Vec<Floors>,
+    /// For each regime.
+    floors: [Vec<Floors>; Regime::ALL.len()],
     /// For each tuned size, the candidates that tables name, most preferred first.
     entries: HashMap<[u32; 4], Vec<usize>>,
 }
@@ -139,7 +142,8 @@ impl Selector {
         }
         let fit = candidate.solution.fit(problem, &self.limits, workspace_limit)?;
         let work = Work::new(&candidate.solution, problem, &fit, &self.limits);
-        Ok(Choice { candidate, fit, predicted_us: candidate.costs.predict_us(&work) })
+        let predicted_us = candidate.costs.of(Regime::of(problem)).predict_us(&work);
+        Ok(Choice { candidate, fit, predicted_us })
     }
 
     /// Picks the solution for a problem. After a family's first problem this does not allocate.
@@ -171,9 +175,10 @@ impl Selector {
     ) -> Option<&'a Candidate> {
         let (inputs, candidates) = (Input::both(problem), &table.candidates[..table.tiles]);
         let (demand, mut best) = (Demand::new(problem, &inputs), (f32::INFINITY, usize::MAX));
+        let regime = Regime::of(problem);
         for (part, some) in candidates.chunks(Floors::COUNT).enumerate() {
-            let (first, floors) =
-                (part * Floors::COUNT, table.floors[part].us(some.len(), &demand));
+            let first = part * Floors::COUNT;
+            let floors = table.floors[regime as usize][part].us(some.len(), &demand);
             // Positive floats are in the order of their bits.
             let lowest = (0..some.len()).min_by_key(|&index| floors[index].to_bits()).unwrap_or(0);
             // The most promising goes first, since a good time rules the others out sooner.
@@ -184,7 +189,8 @@ impl Selector {
                 }
                 let fit = solution.fit_inputs(problem, &inputs, &self.limits, workspace_limit);
                 let Ok(fit) = fit else { continue };
-                let us = costs.predict_us(&Work::new(solution, problem, &fit, &self.limits));
+                let work = Work::new(solution, problem, &fit, &self.limits);
+                let us = costs.of(regime).predict_us(&work);
                 if (us, first + index) < best || best.1 == usize::MAX {
                     best = (us, first + index);
                 }
@@ -205,7 +211,7 @@ impl Selector {
             *places.entry(solution.name.clone()).or_insert_with(|| {
                 let fitted = fitted.get(&solution.parameters.unsplit()).copied();
                 table.candidates.push(Candidate {
-                    costs: fitted.unwrap_or_else(|| Costs::modelled(&solution)),
+                    costs: fitted.unwrap_or_else(|| Costs::modelled(&solution).into()),
                     calibrated: fitted.is_some(),
                     solution: Arc::new(solution),
                     set_aside: AtomicBool::new(false),
@@ -246,11 +252,14 @@ impl Selector {
         // Published rates flatter a kernel, so an untimed one must promise more than a timed one.
         if !fitted.is_empty() {
             let untimed = table.candidates.iter_mut().filter(|candidate| !candidate.calibrated);
-            untimed
-                .for_each(|candidate| candidate.costs.0 = candidate.costs.0.map(|cost| 1.5 * cost));
+            for costs in untimed.flat_map(|candidate| &mut candidate.costs.0) {
+                costs.0 = costs.0.map(|cost| 1.5 * cost);
+            }
         }
-        let floors = |some| Floors::new(some, &self.limits);
-        table.floors = table.candidates.chunks(Floors::COUNT).map(floors).collect();
+        table.floors = Regime::ALL.map(|regime| {
+            let floors = |some| Floors::new(some, regime, &self.limits);
+            table.candidates.chunks(Floors::COUNT).map(floors).collect()
+        });
         table.tiles = table.candidates.len();
         for solution in Solution::edge_kernels(self.arch, family) {
             add(&mut table, solution);
@@ -259,7 +268,7 @@ impl Selector {
     }
 
     /// Fitted costs by parameters, from the nearest family that has them.
-    fn fitted_costs(&self, family: Family) -> HashMap<crate::Parameters, Costs> {
+    fn fitted_costs(&self, family: Family) -> HashMap<crate::Parameters, RegimeCosts> {
         let mut stored: Vec<_> =
             self.catalog.logic.iter().flat_map(|logic| &logic.solutions).collect();
         stored.retain(|stored| stored.family.cost_class().0 == family.cost_class().0);
@@ -300,10 +309,19 @@ mod tests {
         let variants = |tile| (0..14).map(move |variant| recipe(tile, variant));
         let recipes: Vec<_> = tiles.into_iter().flat_map(variants).collect();
         assert!(recipes.len() > Floors::COUNT);
-        let (catalog, sizes) =
-            (Catalog { recipes, logic: Vec::new() }, [0, 1, 24, 200, 1024, 3001, 16384]);
+        let sizes = [0, 1, 24, 200, 1024, 3001, 16384];
         for arch in [Arch::GFX942, Arch::SM_90] {
-            let selector = Selector::new(arch, arch.limits(), catalog.clone());
+            // Each tile is the dear one in a different regime.
+            let fitted = |(index, &tile): (usize, &[u32; 3])| {
+                let solution = Solution::new(arch, family, &Parameters::tile(tile)).ok()?;
+                let mut costs = RegimeCosts::from(Costs::modelled(&solution));
+                costs.0[index % 3].0.iter_mut().for_each(|cost| *cost *= 4.0);
+                Some(LogicSolution::new(&solution, Some(costs)))
+            };
+            let solutions = tiles.iter().enumerate().filter_map(fitted).collect();
+            let logic = vec![Logic { solutions, ..Logic::new(arch) }];
+            let selector =
+                Selector::new(arch, arch.limits(), Catalog { recipes: recipes.clone(), logic });
             for index in 0..sizes.len().pow(3) {
                 let problem = Problem::new(
                     family.input,

@@ -1,23 +1,32 @@
 //! Fits each kernel's costs to its timings.
 
-use macrotile_runtime::{Costs, Work};
+use macrotile_runtime::{Costs, Regime, RegimeCosts, Work};
 use rayon::prelude::*;
 
 const TERMS: usize = Work::TERMS;
 /// Fewer timings than this cannot pin the terms down.
 pub(super) const MIN_SAMPLES: usize = TERMS;
-/// The steps of the first fit, and of each that follows a new estimate of the problems' errors.
-const STEPS: [usize; 4] = [20, 6, 6, 6];
-/// How hard a cost that the timings say nothing about is held to its modelled value.
-const PRIOR_WEIGHT: f32 = 0.03;
+/// All of a kernel's timings, from its modelled costs.
+const OVERALL: Pass = Pass { steps: &[20, 6, 6, 6], prior_weight: 0.03 };
+/// Those of one regime, from the overall fit, which stands where they are few.
+const BY_REGIME: Pass = Pass { steps: &[5, 4], prior_weight: 0.5 };
 const DAMPING: f32 = 0.3;
 /// Errors beyond this share of the time count only linearly, so that noise cannot steer the fit.
 const OUTLIER: f32 = 0.1;
 
+struct Pass {
+    /// The steps of the first fit, and of each that follows a new estimate of the problems' errors.
+    steps: &'static [usize],
+    /// How hard a cost that the timings say nothing about is held to its prior.
+    prior_weight: f32,
+}
+
 /// One timing.
+#[derive(Clone, Copy)]
 pub(super) struct Sample {
     /// The problem's number.
     pub problem: usize,
+    pub regime: Regime,
     pub work: Work,
     pub us: f32,
     /// The fastest candidate's time on the same problem.
@@ -32,15 +41,29 @@ impl Sample {
 }
 
 /// Fits each kernel's costs, from a prior, to its samples.
-///
+pub(super) fn fit(kernels: &[(Costs, Vec<Sample>)], problems: usize) -> Vec<RegimeCosts> {
+    let overall = fit_pass(kernels, problems, &OVERALL);
+    let by_regime = Regime::ALL.map(|regime| {
+        let own = |(&prior, (_, samples)): (_, &(_, Vec<Sample>))| {
+            (prior, samples.iter().copied().filter(|sample| sample.regime == regime).collect())
+        };
+        fit_pass(&overall.iter().zip(kernels).map(own).collect::<Vec<_>>(), problems, &BY_REGIME)
+    });
+    let rounded = |cost: f32| format!("{cost:.2e}").parse().unwrap_or(cost);
+    let of_kernel =
+        |kernel: usize| by_regime.each_ref().map(|fits| Costs(fits[kernel].0.map(rounded)));
+    (0..kernels.len()).map(of_kernel).map(RegimeCosts).collect()
+}
+
 /// An error that all of a problem's candidates share, as a faster card's memory gives, changes no
 /// pick. So it is estimated in turn with the costs, which are left to explain the differences.
-pub(super) fn fit(kernels: &[(Costs, Vec<Sample>)], problems: usize) -> Vec<Costs> {
+fn fit_pass(kernels: &[(Costs, Vec<Sample>)], problems: usize, pass: &Pass) -> Vec<Costs> {
     let mut fitted: Vec<_> = kernels.iter().map(|kernel| kernel.0).collect();
     let mut shared_errors = vec![0.0; problems];
-    for steps in STEPS {
+    for &steps in pass.steps {
         fitted.par_iter_mut().zip(kernels).for_each(|(costs, (prior, samples))| {
-            (0..steps).for_each(|_| improve(costs, prior, samples, &shared_errors));
+            (0..steps)
+                .for_each(|_| improve(costs, prior, pass.prior_weight, samples, &shared_errors));
         });
         // Starting from a weight of 1 keeps a lone candidate from explaining its own error away.
         let mut sums = vec![(0.0, 1.0); problems];
@@ -53,17 +76,22 @@ pub(super) fn fit(kernels: &[(Costs, Vec<Sample>)], problems: usize) -> Vec<Cost
         }
         shared_errors = sums.into_iter().map(|(errors, weights)| errors / weights).collect();
     }
-    let rounded = |cost: f32| format!("{cost:.2e}").parse().unwrap_or(cost);
-    fitted.into_iter().map(|costs| Costs(costs.0.map(rounded))).collect()
+    fitted
 }
 
 /// One Gauss-Newton step against the relative error, on the costs' logarithms, which keeps them positive.
-fn improve(costs: &mut Costs, prior: &Costs, samples: &[Sample], shared_errors: &[f32]) {
+fn improve(
+    costs: &mut Costs,
+    prior: &Costs,
+    prior_weight: f32,
+    samples: &[Sample],
+    shared_errors: &[f32],
+) {
     // The normal equations, with the right-hand side as a last column.
     let mut system = [[0.0; TERMS + 1]; TERMS];
     for (i, row) in system.iter_mut().enumerate() {
-        row[i] = PRIOR_WEIGHT + DAMPING;
-        row[TERMS] = PRIOR_WEIGHT * (costs.0[i] / prior.0[i]).ln();
+        row[i] = prior_weight + DAMPING;
+        row[TERMS] = prior_weight * (costs.0[i] / prior.0[i]).ln();
     }
     for sample in samples {
         let predicted = costs.predict_us(&sample.work);
@@ -104,7 +132,7 @@ mod tests {
     use super::*;
 
     /// A kernel's modelled costs, and timings of 150 problems by other costs, each `scaled`.
-    fn timings(tile: [u32; 3], scaled: impl Fn(usize) -> f32) -> (Costs, Vec<Sample>) {
+    fn timings(tile: [u32; 3], scaled: impl Fn(usize, Regime) -> f32) -> (Costs, Vec<Sample>) {
         let (arch, trans) = (Arch::SM_90, Trans::LAYOUTS[2]);
         let solution =
             Solution::new(arch, Family::new(DType::Bf16, trans), &Parameters::tile(tile)).unwrap();
@@ -115,28 +143,46 @@ mod tests {
             let problem = Problem::new(DType::Bf16, trans, sizes);
             let fit = solution.fit(&problem, &arch.limits(), u64::MAX).unwrap();
             let work = Work::new(&solution, &problem, &fit, &arch.limits());
-            let us = truth.predict_us(&work) * scaled(index);
-            Sample { problem: index, work, us, best_us: us }
+            let regime = Regime::of(&problem);
+            let us = truth.predict_us(&work) * scaled(index, regime);
+            Sample { problem: index, regime, work, us, best_us: us }
         };
         (prior, (0..150).map(sample).collect())
     }
 
-    fn errors(costs: Costs, samples: &[Sample]) -> impl Iterator<Item = f32> {
-        samples.iter().map(move |sample| (costs.predict_us(&sample.work) / sample.us).ln())
+    fn errors(costs: RegimeCosts, samples: &[Sample]) -> impl Iterator<Item = f32> {
+        let predicted = move |sample: &Sample| costs.of(sample.regime).predict_us(&sample.work);
+        samples.iter().map(move |sample| (predicted(sample) / sample.us).ln())
     }
 
     #[test]
     fn a_fit_predicts_problems_that_it_has_not_seen() {
-        let (prior, mut seen) = timings([128, 128, 64], |_| 1.0);
+        let (prior, mut seen) = timings([128, 128, 64], |_, _| 1.0);
         let unseen = seen.split_off(120);
         let worst = |costs| errors(costs, &unseen).map(f32::abs).fold(0.0, f32::max);
-        assert!(worst(prior) > 0.2 && worst(fit(&[(prior, seen)], 120)[0]) < 0.04);
+        assert!(worst(prior.into()) > 0.2 && worst(fit(&[(prior, seen)], 120)[0]) < 0.04);
+    }
+
+    #[test]
+    fn a_kernel_that_is_slow_in_one_regime_is_priced_so_only_there() {
+        let slowed = |_, regime| if regime == Regime::Memory { 1.3 } else { 1.0 };
+        let kernels = [timings([128, 128, 64], |_, _| 1.0), timings([128, 128, 64], slowed)];
+        let fitted = fit(&kernels, 150);
+        for regime in Regime::ALL {
+            let own = kernels[0].1.iter().filter(|sample| sample.regime == regime);
+            let us = |costs: RegimeCosts, work| costs.of(regime).predict_us(work);
+            let ratios: Vec<_> = own
+                .map(|sample| us(fitted[1], &sample.work) / us(fitted[0], &sample.work))
+                .collect();
+            let mean = ratios.iter().sum::<f32>() / ratios.len() as f32;
+            assert!((mean - slowed(0, regime)).abs() < 0.05, "{regime:?}: {mean}");
+        }
     }
 
     #[test]
     fn an_error_that_candidates_share_leaves_their_ratios_right() {
         // Half of the problems ran on a slower card, where the first kernel was not timed.
-        let slowed = |problem| if problem % 2 == 0 { 1.0 } else { 1.4 };
+        let slowed = |problem, _| if problem % 2 == 0 { 1.0 } else { 1.4 };
         let mut kernels = [[128, 128, 64], [128, 64, 64], [64, 64, 64], [192, 128, 64]]
             .map(|tile| timings(tile, slowed));
         let all = timings([128, 128, 64], slowed).1;

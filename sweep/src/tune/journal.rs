@@ -42,7 +42,7 @@ pub enum Record {
     /// What the following records were measured on.
     Setting { format: u32, arch: Arch, compute_units: u32, device: String, compiler: String },
     /// A candidate that later records name.
-    Solution(LogicSolution),
+    Solution(Box<LogicSolution>),
     /// A problem is done.
     Timed(Timings),
     /// A kernel was wrong, crashed or hung. No solution that uses it enters the logic.

@@ -7,7 +7,7 @@ use std::{
 
 use macrotile_formats::Workload;
 use macrotile_runtime::{
-    Arch, Catalog, Costs, Logic, LogicEntry, LogicSolution, Selector, Solution, Work,
+    Arch, Catalog, Costs, Logic, LogicEntry, LogicSolution, Regime, Selector, Solution, Work,
 };
 
 use super::{
@@ -127,10 +127,11 @@ fn calibrated(results: &Results) -> BTreeMap<String, LogicSolution> {
     let mut pools: HashMap<_, (&Arc<Solution>, Vec<Sample>)> = HashMap::new();
     for (problem, timings) in results.timings.iter().enumerate() {
         let best_us = fastest(results, timings).map_or(0.0, |best| best.charged_us);
+        let regime = Regime::of(&timings.problem);
         for Charged { solution, work, charged_us: us, .. } in charged(results, timings) {
             let key = (solution.family.cost_class(), solution.parameters.unsplit());
             let (_, samples) = pools.entry(key).or_insert((solution, Vec::new()));
-            samples.push(Sample { problem, work, us, best_us });
+            samples.push(Sample { problem, regime, work, us, best_us });
         }
     }
     let mut pools: Vec<_> =

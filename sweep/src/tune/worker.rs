@@ -251,7 +251,9 @@ impl Worker<'_> {
         for ((same, _), us) in entrants.iter().zip(times) {
             for solution in same.iter().map(|choice| &choice.candidate.solution) {
                 if self.named.insert(solution.name.clone()) {
-                    (self.tell)(Event::Save(Record::Solution(LogicSolution::new(solution, None))));
+                    (self.tell)(Event::Save(Record::Solution(
+                        LogicSolution::new(solution, None).into(),
+                    )));
                 }
                 timings.us.insert(solution.name.clone(), ((us * 100.0).round() / 100.0) as f32);
             }

@@ -1,0 +1,111 @@
+//! No one set of costs suits every problem, so a kernel has a set for each of three kinds.
+
+use serde::{Deserialize, Serialize};
+
+use super::Costs;
+use crate::{DType, Problem};
+
+/// What decides a problem's time. Stored costs rest on these bounds, so they belong to the format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Regime {
+    /// Starting and finishing.
+    Short,
+    /// Moving the matrices.
+    Memory,
+    /// Multiplying.
+    Arithmetic,
+}
+
+impl Regime {
+    /// All three, in the order of their costs.
+    pub const ALL: [Self; 3] = [Self::Short, Self::Memory, Self::Arithmetic];
+
+    /// Judges a problem by round figures for a large GPU.
+    pub fn of(problem: &Problem) -> Self {
+        const BYTES_PER_US: f32 = 3.5e6;
+        const SHORT_US: f32 = 6.0;
+        let [m, n, k, batch] =
+            [problem.m, problem.n, problem.k, problem.batch].map(|size| size as u32 as f32);
+        let [input, output] = [problem.input, problem.output].map(|dtype| dtype.bytes() as f32);
+        let products_per_us = match problem.input {
+            DType::C32 | DType::C64 => 7.5e6,
+            DType::F32 | DType::F64 => 3e7,
+            _ => 7.5e8 / input,
+        };
+        let arithmetic_us = m * n * k * batch / products_per_us;
+        let memory_us = ((m + n) * k * input + m * n * output) * batch / BYTES_PER_US;
+        if arithmetic_us.max(memory_us) <= SHORT_US {
+            Self::Short
+        } else if arithmetic_us <= memory_us {
+            Self::Memory
+        } else {
+            Self::Arithmetic
+        }
+    }
+}
+
+/// A solution's costs in each [`Regime`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
+pub struct RegimeCosts(pub [Costs; Regime::ALL.len()]);
+
+impl RegimeCosts {
+    /// Those of one regime.
+    pub fn of(&self, regime: Regime) -> &Costs {
+        &self.0[regime as usize]
+    }
+}
+
+impl From<Costs> for RegimeCosts {
+    fn from(costs: Costs) -> Self {
+        Self([costs; _])
+    }
+}
+
+/// Logic of format 1 has one set for all regimes.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    Each(Box<[Costs; Regime::ALL.len()]>),
+    All(Box<Costs>),
+}
+
+impl From<Stored> for RegimeCosts {
+    fn from(stored: Stored) -> Self {
+        match stored {
+            Stored::Each(costs) => Self(*costs),
+            Stored::All(costs) => Self::from(*costs),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Trans, Work};
+
+    #[test]
+    fn the_type_and_the_shape_decide_the_regime() {
+        let cases = [
+            (DType::Bf16, [1024, 1024, 1024], Regime::Short),
+            (DType::F64, [1024, 1024, 1024], Regime::Arithmetic),
+            (DType::Bf16, [4096, 16, 4096], Regime::Memory),
+            (DType::C64, [4096, 64, 4096], Regime::Arithmetic),
+            (DType::Bf16, [4096, 4096, 64], Regime::Memory),
+            (DType::I8, [4096, 4096, 4096], Regime::Arithmetic),
+            (DType::F32, [0, 4, 4], Regime::Short),
+        ];
+        for (input, sizes, regime) in cases {
+            let problem = Problem::new(input, Trans::default(), sizes);
+            assert_eq!(Regime::of(&problem), regime, "{problem}");
+        }
+    }
+
+    #[test]
+    fn a_bundle_with_one_set_of_costs_has_it_in_every_regime() {
+        let each = RegimeCosts([1.0, 2.0, 3.0].map(|cost| Costs([cost; Work::TERMS])));
+        let read = |json| serde_json::from_value::<RegimeCosts>(json).unwrap();
+        assert_eq!(read(serde_json::json!(each)), each);
+        assert_eq!(read(serde_json::json!(vec![2.0; 26])).0, [each.0[1]; 3]);
+    }
+}
