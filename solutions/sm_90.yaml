@@ -15,6 +15,7 @@ solutions:
   - {type: *half, macro_tile: [[128, 128, 64], [128, 64, 64], [64, 64, 128]], stream_k: [false, true]}
   - {type: *half, macro_tile: [[128, 64, 128], [64, 64, 128]], cluster: [1, 2], stream_k: [false, true]}
   - {type: *half, trans: NT, macro_tile: [64, 64, 128], cluster: [[1, 4], [2, 2]], stream_k: true, min_size: [0, 0, 4096], max_size: [768, 768, 1000000]}
+  - {type: *half, trans: NT, macro_tile: [128, 128, 64], cluster: [2, 2], stream_k: true, min_size: [0, 0, 4096], max_size: [1280, 1280, 1000000]}
   - {type: *half, macro_tile: [64, 64, 64], occupancy: 2}
   - {type: *half, macro_tile: [64, 128, 64], waves: [1, 4], occupancy: 2, prefetch: 4}
   - {type: *half, macro_tile: [96, 128, 64], cluster: [2, 2]}
@@ -34,7 +35,14 @@ solutions:
 
   - {type: tf32, macro_tile: [[256, 128, 32], [192, 128, 32], [128, 128, 32]], cluster: [1, 2], stream_k: [false, true]}
   - {type: tf32, macro_tile: [[128, 128, 32], [64, 64, 64], [64, 16, 128]], stream_k: [false, true]}
-  - {type: tf32, macro_tile: [64, 64, 16], guarded: true, stream_k: [false, true]}
+  # These spare one operand its transposing repack: A when swapped, and otherwise B.
+  - &turns_a {type: tf32, trans: [NN, NT], register_transpose: true, swap_operands: true, macro_tile: [[128, 256, 32], [128, 192, 32]], cluster: [2, 1], stream_k: [false, true]}
+  - {<<: *turns_a, macro_tile: [[128, 128, 32], [128, 64, 64], [64, 64, 64], [64, 16, 128]], cluster: [1, 1]}
+  - &turns_b {type: tf32, trans: [TT, NT], register_transpose: true, macro_tile: [[256, 128, 32], [192, 128, 32], [128, 128, 32]], cluster: [1, 2], stream_k: [false, true]}
+  - {<<: *turns_b, macro_tile: [[128, 128, 32], [64, 64, 64]], cluster: [1, 1]}
+  - &in_place {type: tf32, trans: [NN, NT, TN], main_loop: staged, macro_tile: [64, 64, 32], waves: [2, 2], occupancy: 3, guarded: true, stream_k: [false, true]}
+  # TT would spill at that occupancy.
+  - {<<: *in_place, trans: TT, occupancy: 2}
 
   - {type: i8, macro_tile: [256, 128, 128], cluster: [1, 2], stream_k: [false, true]}
   - {type: [f8e4m3, f8e5m2], macro_tile: [128, 256, 128], cluster: [2, 1], stream_k: [false, true]}
@@ -60,4 +68,6 @@ solutions:
   - {type: c32, macro_tile: [64, 64, 8], instruction: 16x8x4, waves: [2, 2], occupancy: 2, guarded: true, stream_k: [false, true]}
   - {type: c32, macro_tile: [32, 32, 8], instruction: 16x8x4, occupancy: 3, vector_width: [1, 1], guarded: true, stream_k: [false, true]}
   - {type: [c32, c64], macro_tile: [64, 16, 16], instruction: 16x8x4, occupancy: 3, vector_width: [1, 1], guarded: true, stream_k: [false, true]}
-  - {type: c64, macro_tile: [[64, 128, 32], [48, 128, 16], [32, 128, 16]], stream_k: [false, true]}
+  - {type: c64, macro_tile: [[64, 128, 32], [128, 32, 16], [128, 16, 16]], stream_k: [false, true]}
+  - {type: c64, macro_tile: [128, 64, 16], swap_operands: true, stream_k: [false, true]}
+  - {type: c64, macro_tile: [32, 64, 16], occupancy: 2, stream_k: [false, true]}
