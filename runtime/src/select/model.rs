@@ -64,7 +64,7 @@ pub struct Costs(pub [f32; Work::TERMS]);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Work([f32; Self::TERMS]);
 
-/// How far one entry's inputs outgrow the caches of today's devices.
+/// How far some inputs outgrow the caches of today's devices.
 pub(super) fn uncached_share(megabytes: f32) -> f32 {
     (megabytes / 40.0).min(1.0)
 }
@@ -100,6 +100,9 @@ impl Work {
             (m * schedule.tiles_n as f32 + n * schedule.tiles_m as f32) * batch * row_megabytes;
         let uncached = cache_megabytes * uncached_share((m + n) * row_megabytes);
         let straddles = schedule.straddles();
+        // Shares that are out of step keep every entry's inputs in use at once.
+        let input_megabytes = (m + n) * batch * row_megabytes;
+        let straddling = cache_megabytes * uncached_share(input_megabytes);
 
         let [mut misaligned, mut transposed, mut loaded, mut repacked, mut turned] = [0.0; 5];
         for (side, (matrix, size)) in [(Matrix::A, m), (Matrix::B, n)].into_iter().enumerate() {
@@ -131,7 +134,7 @@ impl Work {
             iterations,
             tiles,
             mean_iterations: all_tiles * cluster * schedule.iterations as f32 / units,
-            input_megabytes: (m + n) * batch * row_megabytes,
+            input_megabytes,
             output_megabytes: m * n * batch * problem.output.bytes() as f32 * 1e-6,
             cache_megabytes,
             launch: 1.0,
@@ -142,7 +145,7 @@ impl Work {
             transposed_iterations: transposed * per_row,
             loaded_iterations: loaded * per_row,
             straddling_megabytes: if straddles {
-                uncached * schedule.shared_tiles as f32 / all_tiles
+                straddling * schedule.shared_tiles as f32 / all_tiles
             } else {
                 0.0
             },
@@ -178,5 +181,22 @@ impl Costs {
         let sum = |terms: std::ops::Range<usize>| terms.map(|i| self.0[i] * work.0[i]).sum::<f32>();
         let overlapping = [sum(0..2), sum(2..5), sum(5..8)];
         overlapping.iter().map(|time| time * time).sum::<f32>().sqrt() + sum(8..Work::TERMS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Arch, DType, Parameters, Trans};
+
+    #[test]
+    fn straddling_shares_of_a_batch_miss_the_cache_though_one_entry_would_fit() {
+        let problem = Problem::new(DType::F64, Trans::LAYOUTS[2], [64, 256, 3072]).with_batch(12);
+        let given = Parameters { stream_k: Some(true), ..Parameters::tile([32, 128, 32]) };
+        let solution = Solution::new(Arch::SM_90, problem.family(), &given).unwrap();
+        let limits = Arch::SM_90.limits();
+        let fit = solution.fit(&problem, &limits, u64::MAX).unwrap();
+        let terms: Terms = bytemuck::cast(Work::new(&solution, &problem, &fit, &limits).0);
+        assert!(terms.straddling_megabytes > 0.99 * terms.cache_megabytes, "{terms:?}");
     }
 }
