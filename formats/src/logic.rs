@@ -2,8 +2,8 @@
 
 use foldhash::{HashMap, HashSet};
 use macrotile_runtime::{
-    Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Problem, RegimeCosts, Solution,
-    Work,
+    Arch, Costs, DType, Family, Logic, LogicEntry, LogicSolution, Problem, Regime, RegimeCosts,
+    Solution, Work,
 };
 use serde::Serialize;
 
@@ -101,34 +101,38 @@ pub(crate) fn contents(root: &Node, arch: Option<Arch>) -> Parsed<Contents> {
 
 fn solution(node: &Node) -> Parsed<LogicSolution> {
     node.check_keys(&["name", "family", "parameters", "costs"])?;
+    // Costs that were fitted to another model are dropped; the solution is as good as ever.
+    let costs = node.optional("costs")?.and_then(|CostLists(lists)| {
+        match lists.map(|list| list.try_into().map(Costs)) {
+            [Ok(short), Ok(memory), Ok(arithmetic)] => {
+                Some(RegimeCosts([short, memory, arithmetic]))
+            }
+            _ => {
+                let (line, terms) = (node.line, Work::TERMS);
+                tracing::warn!("skipping the costs on line {line}: the model has {terms} terms");
+                None
+            }
+        }
+    });
     Ok(LogicSolution {
         name: node.required("name")?,
         family: node.required("family")?,
         parameters: node.required("parameters")?,
-        costs: node
-            .get("costs")
-            .map(costs)
-            .transpose()
-            .map_err(|fault| fault.of("costs"))?
-            .flatten(),
+        costs,
     })
 }
 
-/// A list for each regime, or one for them all.
-fn costs(node: &Node) -> Parsed<Option<RegimeCosts>> {
-    let lists: [Vec<f32>; _] = match node.list()?.first() {
-        None => return Ok(None),
-        Some(first) if first.as_list().is_some() => node.read()?,
-        Some(_) => [node.read()?, node.read()?, node.read()?],
-    };
-    // Costs that were fitted to another model are dropped; the solution is as good as ever.
-    let [Ok(short), Ok(memory), Ok(arithmetic)] = lists.map(|list| list.try_into().map(Costs))
-    else {
-        let (line, terms) = (node.line, Work::TERMS);
-        tracing::warn!("skipping the costs on line {line}: the model has {terms} terms");
-        return Ok(None);
-    };
-    Ok(Some(RegimeCosts([short, memory, arithmetic])))
+/// Costs as written: a list for each regime, or one for them all.
+struct CostLists([Vec<f32>; Regime::ALL.len()]);
+
+impl FromNode for CostLists {
+    fn from_node(node: &Node) -> Parsed<Self> {
+        if node.list()?.first().is_some_and(|first| first.as_list().is_some()) {
+            return node.read().map(Self);
+        }
+        let all: Vec<f32> = node.read()?;
+        Ok(Self(Regime::ALL.map(|_| all.clone())))
+    }
 }
 
 impl FromNode for Family {

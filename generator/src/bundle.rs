@@ -64,8 +64,7 @@ impl Library {
             } else if runs && wanted(solution) {
                 kernels.push(Kernel::Gemm(solution.clone()));
                 // The selector lends costs to alike solutions, so one copy serves them all.
-                let alike = (solution.family.cost_class(), solution.parameters.unsplit());
-                let costs = (*calibrated && priced.insert(alike)).then_some(*costs);
+                let costs = (*calibrated && priced.insert(solution.cost_key())).then_some(*costs);
                 logic.solutions.push(LogicSolution::new(solution, costs));
             }
         }

@@ -8,7 +8,7 @@ pub use parameters::{InstructionChoice, MainLoop, Parameters, Refusal};
 pub use staged::{Staged, StagedOperand};
 pub use tma::{Tma, TmaOperand};
 
-use crate::{Arch, Family, Limits, Op, Problem, Trans};
+use crate::{Arch, DType, Family, Limits, Op, Problem, Trans};
 use parameters::require;
 
 /// The numbers that only one main loop has.
@@ -100,7 +100,7 @@ impl Solution {
     pub fn edge_kernels(arch: Arch, family: Family) -> impl Iterator<Item = Self> {
         let side = if family.input.is_complex() { 32 } else { 64 };
         // NVIDIA's lanes have no registers to spare for the offsets of a deeper tile.
-        let shallow = !arch.is_amd() && family.input != crate::DType::I8;
+        let shallow = !arch.is_amd() && family.input != DType::I8;
         let depth = if family.input.bytes() <= 2 && !shallow { 32 } else { 16 };
         let usual = Parameters {
             main_loop: Some(MainLoop::Staged),
@@ -196,6 +196,11 @@ impl Solution {
             name += &format!("_{word}{m}x{n}x{k}");
         }
         name
+    }
+
+    /// Solutions with the same key share one set of fitted costs.
+    pub fn cost_key(&self) -> ((DType, usize), Parameters) {
+        (self.family.cost_class(), self.parameters.unsplit())
     }
 
     /// Whether this is one of [`Self::edge_kernels`].

@@ -129,8 +129,7 @@ fn calibrated(results: &Results) -> BTreeMap<String, LogicSolution> {
         let best_us = fastest(results, timings).map_or(0.0, |best| best.charged_us);
         let regime = Regime::of(&timings.problem);
         for Charged { solution, work, charged_us: us, .. } in charged(results, timings) {
-            let key = (solution.family.cost_class(), solution.parameters.unsplit());
-            let (_, samples) = pools.entry(key).or_insert((solution, Vec::new()));
+            let (_, samples) = pools.entry(solution.cost_key()).or_insert((solution, Vec::new()));
             samples.push(Sample { problem, regime, work, us, best_us });
         }
     }
