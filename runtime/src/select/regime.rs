@@ -22,18 +22,14 @@ impl Regime {
 
     /// Judges a problem by round figures for a large GPU.
     pub fn of(problem: &Problem) -> Self {
-        const BYTES_PER_US: f32 = 3.5e6;
-        const SHORT_US: f32 = 6.0;
-        let [m, n, k, batch] =
-            [problem.m, problem.n, problem.k, problem.batch].map(|size| size as u32 as f32);
-        let [input, output] = [problem.input, problem.output].map(|dtype| dtype.bytes() as f32);
-        let products_per_us = match problem.input {
-            DType::C32 | DType::C64 => 7.5e6,
-            DType::F32 | DType::F64 => 3e7,
-            _ => 7.5e8 / input,
+        const BYTES_PER_US: f64 = 3.5e6;
+        const SHORT_US: f64 = 6.0;
+        let flops_per_us = match problem.input {
+            DType::F32 | DType::F64 | DType::C32 | DType::C64 => 6e7,
+            narrow => 1.5e9 / narrow.bytes() as f64,
         };
-        let arithmetic_us = m * n * k * batch / products_per_us;
-        let memory_us = ((m + n) * k * input + m * n * output) * batch / BYTES_PER_US;
+        let arithmetic_us = problem.flops() / flops_per_us;
+        let memory_us = problem.traffic_bytes() / BYTES_PER_US;
         if arithmetic_us.max(memory_us) <= SHORT_US {
             Self::Short
         } else if arithmetic_us <= memory_us {
