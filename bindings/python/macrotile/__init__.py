@@ -56,8 +56,9 @@ def _framework_of(a: Any) -> Framework:
     # A framework that is not loaded cannot have made `a`.
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(a, torch.Tensor):
-        adapter = sys.modules.get("macrotile.torch") or importlib.import_module("macrotile.torch")
-        framework: Framework = adapter._framework_of(a)
+        name = "macrotile._tensors"
+        tensors = sys.modules.get(name) or importlib.import_module(name)
+        framework: Framework = tensors.framework_of(a)
         return framework
     if cupy and isinstance(a, cupy.ndarray):
         return _arrays.CuPy(cupy, a.device.id)

@@ -10,6 +10,7 @@ import macrotile
 import macrotile.torch as adapter
 import pytest
 import torch
+from macrotile import _tensors
 from macrotile._framework import open_device
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -36,10 +37,10 @@ class Spy:
 @pytest.fixture
 def calls(monkeypatch):
     if DEVICE == "cuda":
-        tensors = adapter._gpu(0)
+        tensors = adapter.on_gpu(0)
     else:
-        tensors = adapter._GpuTensors(torch.device("cpu"), open_device(None), lambda: 0)
-        monkeypatch.setattr(adapter, "_gpu", lambda index: tensors)
+        tensors = _tensors.GpuTensors(torch.device("cpu"), open_device(None), lambda: 0)
+        monkeypatch.setattr(adapter, "on_gpu", lambda index: tensors)
     spy = Spy(tensors.device)
     monkeypatch.setattr(tensors, "device", spy)
     monkeypatch.setattr(tensors, "seen", {})
@@ -123,7 +124,7 @@ def test_a_layout_seen_before_runs_on_the_new_tensors(calls):
         same_with_and_without(functools.partial(torch.addmm, bias, a, b))
         # Batch axes that do not merge take several launches.
         x, y = at(offset, 2, 1, 5, 4), at(offset, 3, 4, 6)
-        assert torch.equal(adapter._gpu(0).product(x, y, None), x @ y)
+        assert torch.equal(adapter.on_gpu(0).product(x, y, None), x @ y)
     assert [call["repeated"] for call in calls] == 2 * [False] + 4 * [True]
 
 
@@ -132,7 +133,7 @@ def test_views_of_one_shape_are_told_apart(calls):
     pairs = [(z.T, z), (z.mH, z), (z, z), (z, z.mH), (z, z.T), (z.T, z.T)]
     pairs += [(z.imag[:, :1], z.real[:1]), (z.conj().imag[:, :1], z.real[:1])]
     for a, b in 2 * pairs:
-        assert torch.equal(adapter._gpu(0).product(a, b, None), a @ b)
+        assert torch.equal(adapter.on_gpu(0).product(a, b, None), a @ b)
 
 
 def test_what_it_cannot_do_is_left_to_pytorch(calls):
