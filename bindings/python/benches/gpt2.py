@@ -80,14 +80,22 @@ def print_profile(step: Callable[[], Any]) -> None:
 def host_us(matmul: Callable[[Any, Any], Any]) -> float:
     """The time to enqueue a 64 x 64 x 64 bf16 product."""
     a = torch.ones(64, 64, dtype=torch.bfloat16, device="cuda")
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(200):
+        matmul(a, a)
+    return (time.perf_counter() - start) / 200 * 1e6
+
+
+def print_host_costs() -> None:
     rounds = []
-    for _ in range(10):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(200):
-            matmul(a, a)
-        rounds.append((time.perf_counter() - start) / 200 * 1e6)
-    return statistics.median(rounds)
+    for _ in range(50):
+        unrouted = host_us(torch.matmul), host_us(macrotile.matmul)
+        with routed():
+            rounds.append((*unrouted, host_us(torch.matmul)))
+    names = "torch.matmul", "macrotile.matmul", "torch.matmul, routed"
+    for name, costs in zip(names, zip(*rounds, strict=True), strict=True):
+        print(f"Host cost of {name}: {statistics.median(costs):.1f} us")
 
 
 def main() -> None:
@@ -122,13 +130,11 @@ def main() -> None:
         )
     plain_ms, _, routed_ms = medians
 
-    costs = {"torch.matmul": host_us(torch.matmul), "macrotile.matmul": host_us(macrotile.matmul)}
+    print_host_costs()
     with routed():
-        costs["torch.matmul, routed"] = host_us(torch.matmul)
         # The profiler slows every later launch, so it comes last.
         print_profile(routed_step)
 
-    print("Host cost:", "; ".join(f"{name} {cost:.1f} us" for name, cost in costs.items()))
     for name, losses in (("Losses", plain_losses), ("Routed", routed_losses)):
         print(f"{name}:", " ".join(f"{loss:.4f}" for loss in losses))
     gap, control = (largest_gap(losses, plain_losses) for losses in (routed_losses, control_losses))

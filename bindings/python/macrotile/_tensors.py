@@ -45,7 +45,8 @@ class Tensors(Framework):
                 f"{name} requires a gradient, which matmul does not record: "
                 "detach it, or use macrotile.torch.enable() with PyTorch's own operators"
             )
-        return array
+        # As the dispatcher does for a routed product, so `product` never meets a lazy negation.
+        return array.resolve_neg() if array.is_neg() and name != "out" else array
 
     def describe(self, array: Any, name: str) -> Description:
         if array.is_neg():
@@ -71,11 +72,17 @@ class Tensors(Framework):
 class GpuTensors(Tensors):
     """PyTorch's tensors on one GPU, with its current stream and its allocator."""
 
-    def __init__(self, place: Any, device: Device, current_stream: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        place: Any,
+        device: Device,
+        current_stream: Callable[[], int],
+        allocate: Callable[..., Any],
+    ) -> None:
         super().__init__(place)
-        self.device, self.current_stream = device, current_stream
-        # By the operands' layouts: the result's shape, strides and type, and the launches.
-        self.seen: dict[object, tuple[Sequence[int], Sequence[int], Any, Launches]] = {}
+        self.device, self.current_stream, self.allocate = device, current_stream, allocate
+        # By the operands' layouts: the result's, and the launches.
+        self.seen: dict[object, tuple[Layout, Launches]] = {}
 
     def run(self, call: Call) -> None:
         self.launch(call)
@@ -86,12 +93,18 @@ class GpuTensors(Tensors):
 
     def product(self, a: Any, b: Any, bias: Any) -> Any:
         # A model repeats a few layouts, and its step waits on the host if each is worked out anew.
-        tf32 = a.dtype is torch.float32 and _allows_tf32()
-        key = _layout(a), _layout(b), None if bias is None else _layout(bias), tf32
+        dtype = a.dtype
+        key: tuple[object, ...] = a.shape, a.stride(), dtype, b.shape, b.stride(), b.dtype
+        if bias is not None:
+            key += bias.shape, bias.stride(), bias.dtype
+        if dtype is torch.float32:
+            key += (_allows_tf32(),)
+        elif dtype.is_complex:
+            key += a.is_conj(), b.is_conj(), bias is not None and bias.is_conj()
         if (seen := self.seen.get(key)) is None:
             return self.first_product(key, a, b, bias)
-        shape, strides, dtype, launches = seen
-        d = torch.empty_strided(shape, strides, dtype=dtype, device=self.place)
+        layout, launches = seen
+        d = self.allocate(*layout)
         vector, stream = 0 if bias is None else bias.data_ptr(), self.current_stream()
         launches.repeat(a.data_ptr(), b.data_ptr(), d.data_ptr(), vector, stream, self.workspace)
         return d
@@ -106,20 +119,16 @@ class GpuTensors(Tensors):
             return super().product(a, b, bias)
         if len(self.seen) >= _MOST_REMEMBERED:
             self.seen.clear()
-        self.seen[key] = tuple(d.shape), d.stride(), d.dtype, launches
+        self.seen[key] = (tuple(d.shape), d.stride(), d.dtype), launches
         return d
 
     def workspace(self, size: int) -> tuple[int, object] | None:
         # The allocator reuses it only on this stream, and keeps it for a graph that is capturing.
         try:
-            memory = torch.empty(size, dtype=torch.uint8, device=self.place)
+            memory = self.allocate((size,), (1,), torch.uint8)
         except torch.cuda.OutOfMemoryError:
             return None
         return memory.data_ptr(), memory
-
-
-def _layout(tensor: Any) -> object:
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
 
 
 def _allows_tf32() -> bool:
@@ -134,7 +143,16 @@ def on_gpu(index: int) -> GpuTensors:
     device = open_device(f"{'hip' if torch.version.hip else 'cuda'}:{index}")
     # `torch.cuda.current_stream` builds a Python object, which costs as much as a launch.
     current_stream = functools.partial(torch._C._cuda_getCurrentRawStream, index)
-    return GpuTensors(torch.device("cuda", index), device, current_stream)
+    place, current_index = torch.device("cuda", index), torch._C._cuda_getDevice
+    # What `torch.compile`'s code uses. It skips the dispatcher, and knows only the current GPU.
+    direct = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
+    def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+        if direct and current_index() == index:
+            return direct(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=place)
+
+    return GpuTensors(place, device, current_stream, allocate)
 
 
 def framework_of(tensor: Any) -> Framework:

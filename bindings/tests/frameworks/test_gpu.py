@@ -56,6 +56,34 @@ def test_a_graph_captures_a_shapes_first_call(enabled):
         assert torch.equal(result, exact(a, b))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_graph_captures_a_repeated_shape_with_its_workspace(enabled):
+    a, b = integers(65, 8191), integers(8191, 63)
+    torch.mm(a, b)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = a @ b
+    # These would take the graph's memory if it had been given back.
+    bystanders = [torch.ones(1 << power, device="cuda") for power in range(8, 22) for _ in range(4)]
+    a.copy_(integers(65, 8191))
+    graph.replay()
+    assert torch.equal(result, exact(a, b))
+    assert all(bystander.eq(1).all() for bystander in bystanders)
+
+
+def test_a_repeated_shape_runs_out_of_memory_as_pytorch_does(enabled):
+    a = integers(16384, 8)
+    held = a @ a.T
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + held.nbytes // 2
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            torch.mm(a, a.T)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
 def test_cupy_arrays_on_their_stream():
     with cupy.cuda.Stream(non_blocking=True):
         a = cupy.asarray(np.arange(40 * 30, dtype=np.float32).reshape(40, 30) % 5)

@@ -39,7 +39,9 @@ def calls(monkeypatch):
     if DEVICE == "cuda":
         tensors = adapter.on_gpu(0)
     else:
-        tensors = _tensors.GpuTensors(torch.device("cpu"), open_device(None), lambda: 0)
+        allocate = torch._C._dynamo.guards._empty_strided_cpu
+        tensors = _tensors.GpuTensors(torch.device("cpu"), open_device(None), lambda: 0, allocate)
+        monkeypatch.setattr(_tensors, "framework_of", lambda tensor: tensors)
         monkeypatch.setattr(adapter, "on_gpu", lambda index: tensors)
     spy = Spy(tensors.device)
     monkeypatch.setattr(tensors, "device", spy)
@@ -124,7 +126,7 @@ def test_a_layout_seen_before_runs_on_the_new_tensors(calls):
         same_with_and_without(functools.partial(torch.addmm, bias, a, b))
         # Batch axes that do not merge take several launches.
         x, y = at(offset, 2, 1, 5, 4), at(offset, 3, 4, 6)
-        assert torch.equal(adapter.on_gpu(0).product(x, y, None), x @ y)
+        assert torch.equal(macrotile.matmul(x, y), x @ y)
     assert [call["repeated"] for call in calls] == 2 * [False] + 4 * [True]
 
 
@@ -133,7 +135,26 @@ def test_views_of_one_shape_are_told_apart(calls):
     pairs = [(z.T, z), (z.mH, z), (z, z), (z, z.mH), (z, z.T), (z.T, z.T)]
     pairs += [(z.imag[:, :1], z.real[:1]), (z.conj().imag[:, :1], z.real[:1])]
     for a, b in 2 * pairs:
-        assert torch.equal(adapter.on_gpu(0).product(a, b, None), a @ b)
+        assert torch.equal(macrotile.matmul(a, b), a @ b)
+        same_with_and_without(functools.partial(torch.mm, a, b))
+
+
+def test_biases_of_one_shape_are_told_apart(calls):
+    z = integers(4, 4, dtype=torch.complex64)
+    x = z.real.contiguous()
+    cases = [(z, bias) for bias in (z[0], z[0].conj(), z[:, 0], z[0, :1])]
+    # With one element, a view of either part has the stride that a bias needs.
+    one = torch.full((1,), 1 + 2j, device=DEVICE)
+    cases += [(x[:1], one.imag), (x[:1], one.conj().imag)]
+    for a, bias in 2 * cases:
+        assert torch.equal(macrotile.matmul(a, a.T, bias=bias), a @ a.T + bias)
+        same_with_and_without(functools.partial(torch.addmm, bias, a, a.T))
+
+
+def test_a_negated_view_can_be_the_result(calls):
+    a, z = integers(3, 3), torch.zeros(3, 3, dtype=torch.complex64, device=DEVICE)
+    macrotile.matmul(a, a, out=z.conj().imag)
+    assert torch.equal(z.imag, -(a @ a))
 
 
 def test_what_it_cannot_do_is_left_to_pytorch(calls):
