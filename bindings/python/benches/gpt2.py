@@ -5,7 +5,7 @@ import copy
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import macrotile
@@ -18,10 +18,13 @@ STEPS, ROUNDS, STEPS_IN_ROUND = 20, 9, 8
 LOSS_TOLERANCE = 2**-7
 
 
-def train(initial: Any, batches: Any) -> tuple[list[float], Callable[[], Any]]:
+Run = tuple[list[float], Callable[..., Any]]
+
+
+def train(initial: Any, batches: Any, capturable: bool = False) -> Run:
     """Returns every step's loss, and a function that takes one more."""
     model = copy.deepcopy(initial)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=capturable)
     # Dropout must draw the same masks in both runs.
     torch.manual_seed(1)
 
@@ -33,6 +36,25 @@ def train(initial: Any, batches: Any) -> tuple[list[float], Callable[[], Any]]:
         return loss.detach()
 
     return [step(tokens).item() for tokens in batches], step
+
+
+def train_by_graph(initial: Any, batches: Any) -> Run:
+    """As `train`, but the losses and further steps come from a graph, which the host cannot slow."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        _, step = train(initial, batches[:3], capturable=True)
+    tokens = batches[0].clone()
+    with torch.cuda.graph(graph, stream=stream):
+        loss = step(tokens)
+
+    # `step` owns the weights that the graph works on.
+    def replay(batch: Any = batches[0], _owner: object = step) -> Any:
+        tokens.copy_(batch)
+        graph.replay()
+        return loss
+
+    return [replay(batch).item() for batch in batches[3:]], replay
 
 
 def step_ms(step: Callable[[], Any]) -> tuple[float, float]:
@@ -50,6 +72,15 @@ def step_ms(step: Callable[[], Any]) -> tuple[float, float]:
     return begin.elapsed_time(end) / STEPS_IN_ROUND, host * 1e3
 
 
+def summarise(name: str, times: Sequence[tuple[float, float]]) -> float:
+    """Prints what `step_ms` gave for one variant, and returns its median step."""
+    steps, hosts = zip(*times, strict=True)
+    median: float = statistics.median(steps)
+    spread = f"{min(steps):.2f} to {max(steps):.2f}"
+    print(f"{name}: step {median:.2f} ms ({spread}); host {statistics.median(hosts):.2f} ms")
+    return median
+
+
 @contextlib.contextmanager
 def routed() -> Iterator[None]:
     macrotile.torch.enable()
@@ -58,7 +89,9 @@ def routed() -> Iterator[None]:
 
 
 def largest_gap(ours: list[float], theirs: list[float]) -> float:
-    return max(abs(x / y - 1) for x, y in zip(ours, theirs, strict=True))
+    # Unlike Python's, this maximum does not pass over a NaN.
+    ratios = torch.tensor(ours, dtype=torch.double) / torch.tensor(theirs, dtype=torch.double)
+    return float((ratios - 1).abs().max())
 
 
 def print_profile(step: Callable[[], Any]) -> None:
@@ -111,24 +144,21 @@ def main() -> None:
     control_losses, _ = train(model, batches)
     plain_losses, plain_step = train(model, batches)
     _, padded_step = train(padded, batches[:3])
+    plain_graph_losses, plain_replay = train_by_graph(model, batches)
     with routed():
         routed_losses, routed_step = train(model, batches)
+        routed_graph_losses, routed_replay = train_by_graph(model, batches)
 
-    # The three take turns, since a shared host's speed changes from second to second.
+    # They take turns, since a shared host's speed changes from second to second.
     rounds = []
     for _ in range(ROUNDS):
-        unrouted = step_ms(plain_step), step_ms(padded_step)
+        times = [step_ms(step) for step in (plain_replay, routed_replay, plain_step, padded_step)]
         with routed():
-            rounds.append((*unrouted, step_ms(routed_step)))
-    medians = []
-    for column, name in enumerate(("PyTorch", "PyTorch, padded by hand", "With enable()")):
-        steps, hosts = zip(*(times[column] for times in rounds), strict=True)
-        medians.append(statistics.median(steps))
-        spread = f"{min(steps):.2f} to {max(steps):.2f}"
-        print(
-            f"{name}: step {medians[-1]:.2f} ms ({spread}); host {statistics.median(hosts):.2f} ms"
-        )
-    plain_ms, _, routed_ms = medians
+            rounds.append([*times, step_ms(routed_step)])
+    names = "PyTorch's graph", "The routed graph", "PyTorch", "Padded by hand", "With enable()"
+    plain_graph_ms, routed_graph_ms, plain_ms, _, routed_ms = map(
+        summarise, names, zip(*rounds, strict=True)
+    )
 
     print_host_costs()
     with routed():
@@ -137,9 +167,10 @@ def main() -> None:
 
     for name, losses in (("Losses", plain_losses), ("Routed", routed_losses)):
         print(f"{name}:", " ".join(f"{loss:.4f}" for loss in losses))
-    gap, control = (largest_gap(losses, plain_losses) for losses in (routed_losses, control_losses))
+    gap = largest_gap(routed_losses + routed_graph_losses, plain_losses + plain_graph_losses)
+    control = largest_gap(control_losses, plain_losses)
     print(f"Largest gap: {gap:.1e}; between two runs of PyTorch alone: {control:.1e}")
-    print(f"Speed-up: {plain_ms:.2f} ms / {routed_ms:.2f} ms = {plain_ms / routed_ms:.3f}")
+    print(f"Speed-up: {plain_ms / routed_ms:.3f}; as graphs {plain_graph_ms / routed_graph_ms:.3f}")
     if not gap <= LOSS_TOLERANCE:
         sys.exit("the losses differ by more than rounding")
 
