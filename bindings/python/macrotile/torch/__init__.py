@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from ._framework import named
-from ._tensors import on_gpu
+from .._framework import named
+from .._tensors import on_gpu
 
 __all__ = ["disable", "enable", "is_enabled"]
 
