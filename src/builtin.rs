@@ -10,7 +10,9 @@ use std::{
 use include_dir::{Dir, File, include_dir};
 use macrotile_formats::{Source, read_logic};
 use macrotile_generator::Jit;
-use macrotile_runtime::{Arch, Catalog, Context, Device, DeviceId, Error, Logic, Result, Store};
+use macrotile_runtime::{
+    Arch, Catalog, Context, Device, DeviceId, Error, Logic, Result, Store, environment,
+};
 
 static SOLUTIONS: Dir = include_dir!("$CARGO_MANIFEST_DIR/solutions");
 static LOGIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/logic");
@@ -22,7 +24,9 @@ pub fn open(id: DeviceId) -> Result<Context> {
     let arch = device.info().target.arch;
     let mut catalog = builtin_catalog(arch)?;
     catalog.logic.extend(user_logic(arch)?);
-    Ok(Context::new(device, catalog, Arc::new(Jit::new(Store::cache())), Store::cache()))
+    let context = Context::new(device, catalog, Arc::new(Jit::new(Store::cache())), Store::cache());
+    context.set_batch_invariant(environment::batch_invariant()?);
+    Ok(context)
 }
 
 /// The shipped solutions for an architecture, as the text of one file.

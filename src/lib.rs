@@ -87,5 +87,7 @@ pub fn open_bundle(id: DeviceId, bundle: Bundle) -> Result<Context> {
     if bundle.is_outdated(target) {
         return Err(bundle.outdated());
     }
-    Ok(Context::new(device, catalog, Arc::new(bundle), Store::cache()))
+    let context = Context::new(device, catalog, Arc::new(bundle), Store::cache());
+    context.set_batch_invariant(environment::batch_invariant()?);
+    Ok(context)
 }

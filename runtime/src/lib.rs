@@ -8,6 +8,7 @@ mod arithmetic;
 mod context;
 mod device;
 mod digest;
+pub mod environment;
 mod error;
 pub mod fork;
 mod instruction;

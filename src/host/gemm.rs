@@ -137,8 +137,9 @@ impl HostGemm {
         let device = context.device();
         let available = device.backend().free_bytes()? / 10 * 9 + self.memory.capacity();
         let mut budget = available.min(self.tiling.memory_limit.unwrap_or(usize::MAX));
+        let (c_on_device, whole_k) = (residence == Residence::Device, context.is_batch_invariant());
         loop {
-            let cut = Cut::within(budget, problem, &self.tiling, residence == Residence::Device)?;
+            let cut = Cut::within(budget, problem, &self.tiling, c_on_device, whole_k)?;
             let mut job = Job { context, problem, operands, cut, memory: 0, workspace_bytes: 0 };
             let [m, n, k] = cut.tile.map(|side| side as u64);
             let step = job.padded([m, n, k.min(problem.k)]);

@@ -69,12 +69,14 @@ pub(super) struct Cut {
 
 impl Cut {
     /// The largest tiles within `budget` bytes. A crosses the bus once for each column of tiles and
-    /// B once for each row, so tiles stay as wide and as square as they can.
+    /// B once for each row, so tiles stay as wide and as square as they can. With
+    /// `whole_k` there is one panel, since each further one rounds the sums once more.
     pub fn within(
         budget: usize,
         problem: &Problem,
         tiling: &Tiling,
         c_on_device: bool,
+        whole_k: bool,
     ) -> Result<Self> {
         let sizes = problem.sizes().map(|size| size.max(1) as usize);
         let mut tile = match tiling.tile {
@@ -85,6 +87,9 @@ impl Cut {
                 [m, n, even_part(sizes[2], depth)]
             }
         };
+        if whole_k {
+            tile[2] = sizes[2];
+        }
         loop {
             let cut = Self::new(tile, sizes, problem, tiling.streams, c_on_device);
             if cut.bytes() <= budget {
@@ -94,7 +99,8 @@ impl Cut {
             // Shallower panels move no more bytes, but below this they leave the device idle.
             let deep = tile[2] > (tile[wider] / 4).clamp(PANEL_DEPTH / 8, PANEL_DEPTH);
             let panels_dominate = 2 * cut.c_slots * cut.part_bytes[2] < cut.bytes();
-            let axis = if panels_dominate && (deep || tile[2] > tile[wider]) { 2 } else { wider };
+            let cuts_k = !whole_k && panels_dominate && (deep || tile[2] > tile[wider]);
+            let axis = if cuts_k { 2 } else { wider };
             if tile[axis] == 1 {
                 return Err(Error::OutOfMemory(cut.bytes()));
             }
@@ -155,7 +161,7 @@ mod tests {
     #[test]
     fn two_gigabytes_upload_each_input_of_a_16384_cube_twice() {
         let problem = Problem::new(DType::F64, Trans::default(), [16384; 3]);
-        let cut = Cut::within(2_000_000_000, &problem, &Tiling::default(), false).unwrap();
+        let cut = Cut::within(2_000_000_000, &problem, &Tiling::default(), false, false).unwrap();
         assert_eq!(cut.tile[..2], [8192, 8192]);
         assert!(cut.tile[2] >= 1024 && cut.bytes() <= 2_000_000_000, "{cut:?}");
     }

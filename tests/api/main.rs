@@ -2,6 +2,7 @@
 
 mod epilogue;
 mod host;
+mod invariant;
 mod lazy;
 mod typed;
 

@@ -125,3 +125,18 @@ fn flags_give_the_problem_its_epilogue() {
     assert!(text(&mut select("--gating separate --beta 1"), 2).contains("takes no C"));
     assert!(text(&mut select("--bias-axis row --bias-type f64"), 2).contains("bad bias"));
 }
+
+#[test]
+fn batch_invariant_mode_refuses_a_split_and_says_so() {
+    let directory = directory(&[]);
+    let select = |flags: &str| {
+        let problem = "-m 256 -n 8 -k 65536 --type bf16 --trans TN --arch sm_90";
+        macrotile(&directory, &format!("select {problem} {flags}"))
+    };
+    const VARIABLE: &str = "MACROTILE_BATCH_INVARIANT";
+    assert_ne!(json(select("").env(VARIABLE, "0"))["workspace_bytes"], json!(0));
+    assert_eq!(json(select("").env(VARIABLE, "1"))["workspace_bytes"], json!(0));
+    assert_eq!(json(&mut select("--batch-invariant"))["workspace_bytes"], json!(0));
+    assert!(text(&mut select("--batch-invariant --explain"), 0).contains("in another order"));
+    assert!(text(select("").env(VARIABLE, "yes"), 2).contains("is not 0 or 1"));
+}

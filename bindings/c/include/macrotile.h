@@ -192,6 +192,12 @@ enum macrotile_status macrotile_open(const char *device,
 // Closes a context, with all that `macrotile_alloc` gave. NULL is allowed.
 void macrotile_close(struct macrotile_context *context);
 
+// Turns batch-invariant mode on or off for later calls. In it, an element of D has the same bits
+// whatever m, n and the batch are. A call whose factors must be repacked then needs its workspace.
+// A context starts as MACROTILE_BATCH_INVARIANT says, and otherwise with the mode off.
+enum macrotile_status macrotile_set_batch_invariant(const struct macrotile_context *context,
+                                                    bool on);
+
 // Readies the fastest kernel for a call, and gives the workspace that it needs.
 // It refuses what `macrotile_gemm` would. The pointers in `args` are not followed, but their
 // alignment and overlap count. A matrix's may be NULL, which counts as aligned and apart.

@@ -99,6 +99,20 @@ pub extern "C" fn macrotile_close(context: Option<Box<macrotile_context>>) {
     });
 }
 
+/// Turns batch-invariant mode on or off for later calls. In it, an element of D has the same bits
+/// whatever m, n and the batch are. A call whose factors must be repacked then needs its workspace.
+/// A context starts as MACROTILE_BATCH_INVARIANT says, and otherwise with the mode off.
+#[unsafe(no_mangle)]
+pub extern "C" fn macrotile_set_batch_invariant(
+    context: Option<&macrotile_context>,
+    on: bool,
+) -> macrotile_status {
+    guard(|| {
+        required("context", context)?.context.set_batch_invariant(on);
+        Ok(())
+    })
+}
+
 /// Readies the fastest kernel for a call, and gives the workspace that it needs.
 /// It refuses what `macrotile_gemm` would. The pointers in `args` are not followed, but their
 /// alignment and overlap count. A matrix's may be NULL, which counts as aligned and apart.

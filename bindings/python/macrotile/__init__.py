@@ -11,8 +11,9 @@ import numpy
 from . import _arrays, _dlpack
 from ._framework import Framework, named
 from ._native import __version__
+from ._setup import is_batch_invariant, set_batch_invariant, use_bundle
 
-__all__ = ["__version__", "matmul"]
+__all__ = ["__version__", "is_batch_invariant", "matmul", "set_batch_invariant", "use_bundle"]
 
 _Array = TypeVar("_Array")
 _NUMBERS = (int, float)

@@ -16,13 +16,15 @@ use crate::{
     launches::Launches,
     outcome::{detached, rejected, to_python},
     product::Product,
+    settings,
 };
 
 /// Python has no argument for the device, and its package has no `macrotile` command.
-fn open(id: DeviceId) -> macrotile::Result<Context> {
-    macrotile::open(id).map_err(|error| match error {
+fn failure_to_open(id: DeviceId, error: Error) -> PyErr {
+    to_python(match error {
         Error::Missing { what, remedy }
-            if id == DeviceId::Auto || remedy.contains("`macrotile ") =>
+            if (id == DeviceId::Auto || remedy.contains("`macrotile "))
+                && !remedy.contains("`macrotile generate") =>
         {
             let remedy = "set MACROTILE_DEVICE to a GPU, such as hip:0 or cuda:0, or to \
                           emulator:gfx942 to run on the CPU";
@@ -68,8 +70,9 @@ impl Device {
     fn new(py: Python, name: Option<&str>) -> PyResult<Self> {
         let id =
             name.map_or_else(|| DeviceId::from_env().map(Option::unwrap_or_default), str::parse);
-        let context = detached(py, || id.and_then(open).map_err(to_python))?;
-        Ok(Self { context: Arc::new(context), host: Mutex::default() })
+        let id = id.map_err(to_python)?;
+        let context = settings::open(py, id, |error| failure_to_open(id, error))?;
+        Ok(Self { context, host: Mutex::default() })
     }
 
     /// Whether its matrix units take float16 subnormals as zero.

@@ -6,6 +6,7 @@ mod dlpack;
 mod launches;
 mod outcome;
 mod product;
+mod settings;
 
 use pyo3::prelude::*;
 
@@ -20,6 +21,7 @@ mod _native {
         launches::Launches,
         outcome::LayoutError,
         product::result_of,
+        settings::{is_batch_invariant, set_batch_invariant, use_bundle},
     };
 
     #[pymodule_init]

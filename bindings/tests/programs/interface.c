@@ -24,6 +24,19 @@ static void workspace_is_optional(void) {
     CHECK(macrotile_free(context, workspace) == MACROTILE_BAD_ARGUMENT);
 }
 
+static void batch_invariant_mode_does_not_split_k(void) {
+    macrotile_gemm_args args = {.m = 1, .n = 1, .k = 40000, .trans_a = 'T', .alpha = {1},
+                                .a = {NULL, MACROTILE_F32, 40000},
+                                .b = {NULL, MACROTILE_F32, 40000}, .d = {NULL, MACROTILE_F32, 1}};
+    for (int on = 1; on >= 0; on--) {
+        size_t bytes;
+        OK(macrotile_set_batch_invariant(context, on));
+        OK(macrotile_prepare(context, &args, &bytes));
+        CHECK((bytes == 0) == on);
+    }
+    CHECK(macrotile_set_batch_invariant(NULL, true) == MACROTILE_BAD_ARGUMENT);
+}
+
 static void batches_take_an_epilogue(void) {
     float values[] = {1, -2, 3, 4}, bias[] = {10, -7}, d[8] = {0};
     float *x = upload(values, sizeof values), *out = upload(d, sizeof d);
@@ -190,6 +203,7 @@ static void mistakes_have_a_status_and_a_message(void) {
 int main(void) {
     OK(macrotile_open(NULL, NULL, &context));
     workspace_is_optional();
+    batch_invariant_mode_does_not_split_k();
     batches_take_an_epilogue();
     the_whole_epilogue_is_there();
     host_matrices_are_tiled();

@@ -31,7 +31,8 @@ pub struct Context {
     loader: Loader,
     selector: Selector,
     probation: Probation,
-    plans: RwLock<HashMap<(Problem, u64), Arc<Plan>>>,
+    /// By problem, workspace limit and whether they are batch-invariant.
+    plans: RwLock<HashMap<(Problem, u64, bool), Arc<Plan>>>,
 }
 
 impl Context {
@@ -66,17 +67,30 @@ impl Context {
         &self.loader.source
     }
 
-    /// Plans a problem with at most `workspace_limit` bytes of workspace; 0 always works.
+    /// Turns batch-invariant mode on or off for later plans. In it, an element of D has the same
+    /// bits whatever m, n and the batch are, and whatever the other rows and columns hold.
+    pub fn set_batch_invariant(&self, on: bool) {
+        self.selector.set_batch_invariant(on);
+    }
+
+    /// Whether that mode is on.
+    pub fn is_batch_invariant(&self) -> bool {
+        self.selector.is_batch_invariant()
+    }
+
+    /// Plans a problem with at most `workspace_limit` bytes of workspace. 0 always works, except
+    /// in batch-invariant mode for factors that must be repacked.
     ///
     /// A kernel's first use may compile, load and check it. One that the device refuses or that
     /// computes wrongly is set aside for the next candidate.
     pub fn plan(&self, problem: &Problem, workspace_limit: u64) -> Result<Arc<Plan>> {
         let _call = crate::fork::enter()?;
-        let key = (*problem, workspace_limit);
+        let invariant = self.is_batch_invariant();
+        let key = (*problem, workspace_limit, invariant);
         if let Some(plan) = self.plans.read().get(&key) {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(self.first_usable_plan(problem, workspace_limit)?.traced()?);
+        let plan = Arc::new(self.first_usable_plan(problem, workspace_limit, invariant)?.traced()?);
         let mut plans = self.plans.write();
         if plans.len() >= MAX_PLANS {
             plans.clear();
@@ -126,12 +140,17 @@ impl Context {
         }
     }
 
-    fn first_usable_plan(&self, problem: &Problem, workspace_limit: u64) -> Result<Plan> {
+    fn first_usable_plan(
+        &self,
+        problem: &Problem,
+        workspace_limit: u64,
+        batch_invariant: bool,
+    ) -> Result<Plan> {
         let mut last_failure = None;
         loop {
             let (choice, _) = self
                 .selector
-                .select(problem, workspace_limit)
+                .select_in_mode(problem, workspace_limit, batch_invariant)
                 .map_err(|none| last_failure.take().unwrap_or(none))?;
             let solution = &choice.candidate.solution;
             let kernels = route(solution, problem, &choice.fit);

@@ -37,6 +37,8 @@ pub enum Mismatch {
     Workspace { needed: u64, limit: u64 },
     #[error("it was set aside on this device")]
     SetAside,
+    #[error("it adds along k in another order than batch-invariant mode does")]
+    SumOrder,
 }
 
 /// How a solution runs a problem.

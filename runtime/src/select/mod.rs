@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 pub(crate) mod conditions;
 pub(crate) mod floor;
+mod invariant;
 pub(crate) mod logic;
 pub(crate) mod model;
 mod modelled;

@@ -1,7 +1,13 @@
 //! The selector: predicates first, then the tuned entry, then the cost model as nearby entries
 //! correct it, then an edge kernel.
 
-use std::{fmt, sync::OnceLock};
+use std::{
+    fmt,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use foldhash::HashMap;
 
@@ -9,10 +15,11 @@ use crate::{
     arch::{Arch, Limits, Target},
     error::{Error, Result},
     plan::fit::{Fit, Input, Mismatch},
-    problem::{epilogue::Gating, family::Family, product::Problem},
+    problem::{dtype::DType, epilogue::Gating, family::Family, product::Problem},
     select::{
         catalog::Catalog,
         floor::{Demand, Floors},
+        invariant::SumOrder,
         model::Work,
         nearby::Anchor,
         regime::Regime,
@@ -62,7 +69,8 @@ pub struct Selector {
     limits: Limits,
     catalog: Catalog,
     /// Built on first use, so that start-up pays for one family only.
-    tables: HashMap<Family, OnceLock<Table>>,
+    tables: HashMap<Family, (OnceLock<Table>, OnceLock<Option<SumOrder>>)>,
+    batch_invariant: AtomicBool,
 }
 
 impl Selector {
@@ -74,8 +82,18 @@ impl Selector {
         }
         let families =
             Family::all().flat_map(|family| Gating::ALL.map(|it| family.with_gating(it)));
-        let tables = families.map(|family| (family, OnceLock::new())).collect();
-        Self { arch: target.arch, limits, catalog, tables }
+        let tables = families.map(|family| (family, Default::default())).collect();
+        Self { arch: target.arch, limits, catalog, tables, batch_invariant: false.into() }
+    }
+
+    /// Whether later picks must give an element of D the same bits at any m, n and batch.
+    pub fn set_batch_invariant(&self, on: bool) {
+        self.batch_invariant.store(on, Ordering::Relaxed);
+    }
+
+    /// Whether they must.
+    pub fn is_batch_invariant(&self) -> bool {
+        self.batch_invariant.load(Ordering::Relaxed)
     }
 
     /// The architecture.
@@ -105,6 +123,22 @@ impl Selector {
         problem: &Problem,
         workspace_limit: u64,
     ) -> Result<Choice<'a>, Mismatch> {
+        let choice = self.price(candidate, problem, workspace_limit)?;
+        match self.required_order(problem.family(), self.is_batch_invariant()) {
+            Some(order) if !order.is_kept_by(&candidate.solution, &choice.fit) => {
+                Err(Mismatch::SumOrder)
+            }
+            _ => Ok(choice),
+        }
+    }
+
+    /// The same in the default mode.
+    fn price<'a>(
+        &self,
+        candidate: &'a Candidate,
+        problem: &Problem,
+        workspace_limit: u64,
+    ) -> Result<Choice<'a>, Mismatch> {
         if candidate.is_set_aside() {
             return Err(Mismatch::SetAside);
         }
@@ -116,11 +150,28 @@ impl Selector {
 
     /// Picks the solution for a problem. After a family's first problem this does not allocate.
     pub fn select(&self, problem: &Problem, workspace_limit: u64) -> Result<(Choice<'_>, Reason)> {
+        self.select_in_mode(problem, workspace_limit, self.is_batch_invariant())
+    }
+
+    /// The same for a caller that has read the mode, which another thread may change meanwhile.
+    pub(crate) fn select_in_mode(
+        &self,
+        problem: &Problem,
+        workspace_limit: u64,
+        batch_invariant: bool,
+    ) -> Result<(Choice<'_>, Reason)> {
         problem.validate()?;
         let none =
             || Error::NoKernel(format!("no kernel for {} can run {problem} here", self.arch));
         let table = self.table(problem.family()).ok_or_else(none)?;
-        let assess = |candidate| self.assess(candidate, problem, workspace_limit).ok();
+        if let Some(order) = self.required_order(problem.family(), batch_invariant) {
+            let within = |limit| self.best_of_order(table, order, problem, limit);
+            return within(workspace_limit).ok_or_else(|| match within(u64::MAX) {
+                Some((choice, _)) => lacks_workspace(&choice, workspace_limit),
+                None => Error::NoKernel(format!("none is batch-invariant for {problem} here")),
+            });
+        }
+        let assess = |candidate| self.price(candidate, problem, workspace_limit).ok();
         if let Some(choice) = table.named_for(problem).find_map(assess) {
             return Ok((choice, Reason::Entry));
         }
@@ -135,6 +186,34 @@ impl Selector {
             .ok_or_else(none)
     }
 
+    /// The order that a family's kernels must add in. Sums of integers are exact in any.
+    fn required_order(&self, family: Family, batch_invariant: bool) -> Option<SumOrder> {
+        if !batch_invariant || family.input.compute() == DType::I32 {
+            return None;
+        }
+        let (_, order) = self.tables.get(&family)?;
+        *order.get_or_init(|| SumOrder::for_table(self.table(family)?, &self.limits))
+    }
+
+    /// The tuned entry if it keeps to `order`, or else the fastest candidate that does.
+    fn best_of_order<'a>(
+        &self,
+        table: &'a Table,
+        order: SumOrder,
+        problem: &Problem,
+        workspace_limit: u64,
+    ) -> Option<(Choice<'a>, Reason)> {
+        let assess = |candidate: &'a Candidate| {
+            let choice = self.price(candidate, problem, workspace_limit).ok()?;
+            order.is_kept_by(&candidate.solution, &choice.fit).then_some(choice)
+        };
+        let (tiles, edges) = table.candidates.split_at(table.tiles);
+        let named = table.named_for(problem).find_map(assess).map(|it| (it, Reason::Entry));
+        named
+            .or_else(|| Some((fastest(tiles.iter().filter_map(assess))?, Reason::Model)))
+            .or_else(|| Some((edges.iter().find_map(assess)?, Reason::Fallback)))
+    }
+
     /// The best of the winners at the sizes around a problem's, with its time after the discount.
     fn nearby_winner<'a>(
         &self,
@@ -144,12 +223,11 @@ impl Selector {
     ) -> Option<(Choice<'a>, f32)> {
         let faster_twin = |anchor: &Anchor, problem: &Problem, workspace_limit| {
             let twins = anchor.winners.iter().map(|&place| &table.candidates[place]);
-            let choices = twins.filter_map(|twin| self.assess(twin, problem, workspace_limit).ok());
-            choices.min_by(|x, y| x.predicted_us.total_cmp(&y.predicted_us))
+            fastest(twins.filter_map(|twin| self.price(twin, problem, workspace_limit).ok()))
         };
         let model_ratio = |anchor @ Anchor { problem, .. }: &Anchor| {
             let first = self.ranked_first(table, problem, u64::MAX)?;
-            let least_us = self.assess(first, problem, u64::MAX).ok()?.predicted_us;
+            let least_us = self.price(first, problem, u64::MAX).ok()?.predicted_us;
             Some(least_us / faster_twin(anchor, problem, u64::MAX)?.predicted_us)
         };
         let discounted = table.anchors.around(problem).filter_map(|(anchor, weight)| {
@@ -194,8 +272,20 @@ impl Selector {
 
     fn table(&self, family: Family) -> Option<&Table> {
         let build = || Table::new(&self.catalog, self.arch, family, &self.limits);
-        Some(self.tables.get(&family)?.get_or_init(build))
+        Some(self.tables.get(&family)?.0.get_or_init(build))
     }
+}
+
+/// The earliest of several.
+fn fastest<'a>(choices: impl Iterator<Item = Choice<'a>>) -> Option<Choice<'a>> {
+    choices.min_by(|x, y| x.predicted_us.total_cmp(&y.predicted_us))
+}
+
+/// A kernel that needs no workspace would give other bits, so none stands in.
+fn lacks_workspace(choice: &Choice, limit: u64) -> Error {
+    let needed = choice.fit.workspace_bytes();
+    let rule = format!("batch-invariant mode needs {needed} bytes here, and {limit} are offered");
+    Error::argument("workspace", rule)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use macrotile_sweep::{
 
 use crate::{
     files::{self, Inputs},
-    flags::{CatalogFlags, DeviceFlag},
+    flags::{CatalogFlags, DeviceFlag, ModeFlag},
     progress::{self, say},
 };
 
@@ -34,6 +34,8 @@ pub struct Flags {
     device: DeviceFlag,
     #[command(flatten)]
     catalog: CatalogFlags,
+    #[command(flatten)]
+    mode: ModeFlag,
 }
 
 impl Flags {
@@ -61,6 +63,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     let info = device.info().clone();
     let workloads = source.problems_for(info.target.arch)?;
     let (context, jit) = flags.catalog.context(&mut inputs, device)?;
+    flags.mode.apply(context.selector())?;
     let html = flags.checked_html(&inputs)?;
     let open = if flags.no_peer { Bench::without_peer } else { Bench::new };
     let mut bench = open(&context, &jit)?;

@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use clap::Args;
 use macrotile::{
     Activation, Arch, Axis, BiasVector, Catalog, Coefficient, Complex64, Context, DType, Device,
-    DeviceId, Error, Family, Gating, Matrix, Problem, Result, Scaling, Store, Trans,
-    generator::Jit,
+    DeviceId, Error, Family, Gating, Matrix, Problem, Result, Scaling, Selector, Store, Trans,
+    environment, generator::Jit,
 };
 
 use crate::{files::Inputs, progress};
@@ -155,6 +155,22 @@ impl DeviceFlag {
             }
             opened => opened,
         }
+    }
+}
+
+/// `--batch-invariant`.
+#[derive(Args, Debug)]
+pub struct ModeFlag {
+    /// Keep to kernels that give the same bits at any m, n and batch [default: MACROTILE_BATCH_INVARIANT]
+    #[arg(long)]
+    batch_invariant: bool,
+}
+
+impl ModeFlag {
+    /// Puts a selector, and so any context that it belongs to, in the mode.
+    pub fn apply(&self, selector: &Selector) -> Result<()> {
+        selector.set_batch_invariant(self.batch_invariant || environment::batch_invariant()?);
+        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use macrotile_sweep::check::{Allocation, Case, Data, Rig};
 use crate::{
     file_product::{FileProduct, refusal},
     files::{Inputs, ReadOnce},
-    flags::{CatalogFlags, DeviceFlag, ProblemFlags},
+    flags::{CatalogFlags, DeviceFlag, ModeFlag, ProblemFlags},
     npy::{self, Array},
     progress::{self, say},
 };
@@ -76,6 +76,8 @@ pub struct Flags {
     #[command(flatten)]
     catalog: CatalogFlags,
     #[command(flatten)]
+    mode: ModeFlag,
+    #[command(flatten)]
     device: DeviceFlag,
 }
 
@@ -110,6 +112,7 @@ impl Flags {
 fn plan(flags: &Flags, problem: &Problem) -> Result<(Context, std::sync::Arc<Plan>)> {
     let mut inputs = Inputs::default();
     let (context, _) = flags.catalog.context(&mut inputs, flags.device.open()?)?;
+    flags.mode.apply(context.selector())?;
     flags.results().try_for_each(|(operand, path)| inputs.protect(operand.name(), path))?;
     let bar = progress::bar("Planning, and compiling what is not cached", 1);
     let plan = context.plan(problem, u64::MAX)?;

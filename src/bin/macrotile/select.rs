@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     files::Inputs,
-    flags::{CatalogFlags, ProblemFlags},
+    flags::{CatalogFlags, ModeFlag, ProblemFlags},
 };
 
 /// No candidate is refused for the workspace that it needs.
@@ -30,6 +30,8 @@ pub struct Flags {
     arch: Target,
     #[command(flatten)]
     catalog: CatalogFlags,
+    #[command(flatten)]
+    mode: ModeFlag,
     /// List every candidate, with its predicted time or why it declines the problem
     #[arg(long)]
     explain: bool,
@@ -62,6 +64,7 @@ pub fn run(flags: Flags) -> Result<()> {
     };
     let catalog = flags.catalog.catalog(&mut inputs, target.arch)?;
     let selector = Selector::new(target, target.limits(), catalog);
+    flags.mode.apply(&selector)?;
     let answers =
         problems.into_iter().map(|problem| Answer::new(&selector, problem, flags.explain));
     let answers = answers.collect::<Result<Vec<_>>>()?;
@@ -142,7 +145,9 @@ fn passed_over(selector: &Selector, problem: &Problem) -> Option<String> {
     })?;
     let why = match Solution::new(selector.arch(), stored.family, &stored.parameters) {
         Ok(solution) => {
-            let mismatch = solution.fit(problem, selector.limits(), AMPLE_WORKSPACE).err()?;
+            let mut candidates = selector.candidates(stored.family).iter();
+            let candidate = candidates.find(|it| it.solution.name == solution.name)?;
+            let mismatch = selector.assess(candidate, problem, AMPLE_WORKSPACE).err()?;
             format!("declines the problem ({mismatch})")
         }
         Err(refusal) => format!("cannot be built ({refusal})"),

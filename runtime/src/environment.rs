@@ -1,0 +1,22 @@
+//! Settings that come from environment variables. One that is empty counts as unset.
+
+use std::{env, str::FromStr};
+
+use crate::error::{Error, Result};
+
+/// Whether `MACROTILE_BATCH_INVARIANT` turns batch-invariant mode on.
+pub fn batch_invariant() -> Result<bool> {
+    const NAME: &str = "MACROTILE_BATCH_INVARIANT";
+    match parsed::<String>(NAME, "0 or 1")?.as_deref() {
+        None | Some("0") => Ok(false),
+        Some("1") => Ok(true),
+        Some(other) => Err(Error::argument(NAME, format!("{other:?} is not 0 or 1"))),
+    }
+}
+
+/// A variable's value, or an error that says what was `expected`.
+fn parsed<T: FromStr>(name: &'static str, expected: &str) -> Result<Option<T>> {
+    let Some(text) = env::var_os(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let value = text.to_str().and_then(|text| text.parse().ok());
+    value.map(Some).ok_or_else(|| Error::argument(name, format!("{text:?} is not {expected}")))
+}
