@@ -166,6 +166,19 @@ fn c_is_added_unless_beta_is_zero() {
     }
 }
 
+/// The values are written out, because the checker's reference could share a kernel's mistake.
+#[test]
+fn an_infinite_real_part_of_c_leaves_the_imaginary_part_alone() {
+    let files = Files::new();
+    for (name, parts) in
+        [("a.npy", [1.0, 2.0]), ("b.npy", [1.0, 0.0]), ("c.npy", [f32::INFINITY, 1.0])]
+    {
+        files.save_raw(name, 1, "<c8", false, &[1, 1], parts.map(f32::to_le_bytes).as_flattened());
+    }
+    files.run("--c c.npy --beta 1", 0, "Wrote");
+    assert_eq!(files.result("<c8", &[1, 1]), [Complex64::new(f64::INFINITY, 3.0)]);
+}
+
 #[test]
 fn empty_arrays_multiply() {
     let files = Files::new();
@@ -220,6 +233,7 @@ fn bad_files_are_named_and_the_old_result_is_kept() {
         ("<f4", &[6, 3][..], 72, "[5, 7] and [6, 3] cannot be multiplied"),
         ("<f4", &[7], 28, "2-D or 3-D"),
         ("<f4", &[7, 3], 83, "b.npy: it is cut short"),
+        ("<f4", &[7, 3], 168, "b.npy: it has 168 bytes of data, and its header describes 84"),
         ("<f4", &[1 << 40, 1 << 40], 4, "b.npy: it is cut short"),
         ("<f8", &[7, 3], 168, "A is float32 and B is float64"),
         ("<U3", &[7, 3], 252, "not a usable number"),

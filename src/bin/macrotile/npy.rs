@@ -50,6 +50,12 @@ impl Array {
         if needed > held as u64 {
             return Err(bad(format!("it is cut short: it has {held} of {needed} bytes of data")));
         }
+        if needed < held as u64 {
+            return Err(bad(format!(
+                "it has {held} bytes of data, and its header describes {needed}; save one array \
+                 with numpy.save"
+            )));
+        }
         data.drain(..data.len() - held);
         if stored.endianness() == Endianness::Big {
             let parts = if stored.type_char() == TypeChar::Complex { 2 } else { 1 };
