@@ -21,6 +21,14 @@ impl<'a> Source<'a> {
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n").into();
         }
+        // A log that was caught from a terminal has colour codes, which stick to its words.
+        if text.contains('\x1b') {
+            text = console::strip_ansi_codes(&text).into_owned().into();
+        }
+        // Text pasted from a web page has no-break spaces, which look like any other.
+        if text.contains('\u{a0}') {
+            text = text.replace('\u{a0}', " ").into();
+        }
         Self { name: name.into(), text }
     }
 
@@ -50,8 +58,9 @@ impl<'a> Source<'a> {
         &self.text
     }
 
+    /// JSON is YAML too.
     pub(crate) fn has_yaml_name(&self) -> bool {
-        self.name.ends_with(".yaml") || self.name.ends_with(".yml")
+        [".yaml", ".yml", ".json"].iter().any(|extension| self.name.ends_with(extension))
     }
 
     /// Runs a reader, and names this file in its messages.

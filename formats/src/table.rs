@@ -67,16 +67,21 @@ pub fn unquoted(cell: &str) -> &str {
     cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell)
 }
 
-/// Takes `64.0` and `64,00` too. `4.000` may be four or four thousand, so it is refused.
+/// Takes `64.0`, `64,00` and `6.4e+01` too. `4.000` may be four or four thousand, and a spreadsheet
+/// saves 4096 as `4.10E+03`, so those are refused.
 pub fn whole_number(text: &str) -> Result<u64, String> {
-    let (digits, fraction) = text.split_once(['.', ',']).unwrap_or((text, ""));
-    match digits.parse() {
-        Ok(number) if fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0') => {
-            Ok(number)
-        }
-        _ => Err(format!(
-            "{} is not a whole number of 0 or more, in plain digits with no thousands separator",
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (digits, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+    let may_be_thousands = mantissa == text && fraction.len() == 3;
+    let number = exponent.parse().ok().filter(|_| !may_be_thousands).and_then(|shift| {
+        let (units, zeros) = fraction.split_at_checked(shift)?;
+        let is_whole = zeros.bytes().all(|digit| digit == b'0');
+        [digits, units].concat().parse().ok().filter(|_| is_whole)
+    });
+    number.ok_or_else(|| {
+        format!(
+            "{} is not a whole number of 0 or more, with all of its digits and no thousands separator",
             quote(text)
-        )),
-    }
+        )
+    })
 }

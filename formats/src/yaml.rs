@@ -61,11 +61,7 @@ fn tree(text: &str) -> Parsed<Node<'_>> {
     let mut values = 0;
     for item in Parser::new_from_str(text) {
         let (event, span) = item.map_err(|error| {
-            // Text pasted from a web page has spaces that look like any other.
-            let odd = text.lines().position(|line| line.contains('\u{a0}'));
-            let hint = odd.map(|index| format!("; line {} has a no-break space", index + 1));
-            let rule = format!("not valid YAML: {}{}", error.info(), hint.unwrap_or_default());
-            Fault::at(error.marker().line() as u64, rule)
+            Fault::at(error.marker().line() as u64, format!("not valid YAML: {}", error.info()))
         })?;
         let line = span.start.line() as u64;
         let (node, extent, anchor) = match event {

@@ -36,10 +36,10 @@ fn json_has_the_lists_column_names_and_each_solutions_tile() {
 
 #[test]
 fn names_reach_the_terminal_without_control_codes() {
-    let directory = directory(&[("list.csv", "group,m,n,k,count\n\u{1b}[2Jred,1,2,3,7")]);
+    let directory = directory(&[("list.csv", "group,m,n,k,count\n\u{1b}[2J\u{7}red,1,2,3,7")]);
     let shown = text(&mut macrotile(&directory, "inspect list.csv"), 0);
     assert!(
-        shown.ends_with(" [2Jred: f32 NN 1x2x3, 7 calls\n") && !shown.contains('\u{1b}'),
+        shown.ends_with(" red: f32 NN 1x2x3, 7 calls\n") && !shown.contains(['\u{1b}', '\u{7}']),
         "{shown}"
     );
 }

@@ -24,6 +24,8 @@ const MARKS: [(Form, &[&str]); 3] = [
     (Form::Profile, &["rocblas_function", "function: matmul"]),
 ];
 
+const TUNABLE_OP_SEPARATORS: [char; 3] = [',', ';', '\t'];
+
 const RUNS_INTO_ANOTHER: &str = "it is cut short, and another call begins on its line";
 
 /// Lines with their numbers. A command that a backslash continues is one line.
@@ -52,7 +54,8 @@ pub fn calls(line: &str) -> impl Iterator<Item = Logged<'_>> {
             starts.dedup();
             (!starts.is_empty()).then_some((*form, starts))
         });
-    let (form, starts) = found.unwrap_or((Form::Command, Vec::new()));
+    let unmarked = || (Form::TunableOp, Vec::from_iter(has_tunable_op_fields(line).then_some(0)));
+    let (form, starts) = found.unwrap_or_else(unmarked);
     (0..starts.len()).map(move |index| {
         let next = starts.get(index + 1).copied();
         let text = &line[starts[index]..next.unwrap_or(line.len())];
@@ -62,6 +65,24 @@ pub fn calls(line: &str) -> impl Iterator<Item = Logged<'_>> {
         let cut = (end.is_none() && !is_ended).then_some(reason);
         Logged { form, call: text[..end.unwrap_or(text.len())].trim_end(), cut }
     })
+}
+
+/// Whether a later field is a signature such as `tn_96_80_64`. That shows a TunableOp line whose
+/// operation is damaged, unless the line has the three sizes of a list's row.
+fn has_tunable_op_fields(line: &str) -> bool {
+    let fields =
+        line.split(TUNABLE_OP_SEPARATORS).map(|field| field.trim_matches([' ', '"', '\n']));
+    let is_number = |text: &&str| {
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || ".e+".contains(c))
+    };
+    let is_signature = |field: &str| {
+        let mut words = field.split(['_', ' ']);
+        words.next().is_some_and(|op| op.len() == 2 && op.chars().all(|c| "ntc".contains(c)))
+            && words.take(3).filter(is_number).count() == 3
+    };
+    fields.clone().skip(1).any(is_signature)
+        && fields.filter(is_number).count() < 3
+        && !line.trim_start().starts_with('#')
 }
 
 impl Form {
@@ -87,10 +108,7 @@ impl Form {
                 Some(text[..end].strip_suffix(" 2").map_or(end, str::len))
             }
             // The operation and its signature come first, and then the kernel that won.
-            Self::TunableOp => {
-                let separators = [',', ';', '\t'];
-                text.match_indices(separators).nth(1).map(|(at, _)| at)
-            }
+            Self::TunableOp => text.match_indices(TUNABLE_OP_SEPARATORS).nth(1).map(|(at, _)| at),
         }
     }
 }

@@ -28,7 +28,10 @@ pub fn workload(line: &str, found: &mut Gathered) -> Result<Workload, String> {
     let (operation, signature) =
         (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
     let malformed = || format!("{} is not like tn_96_80_64_ld_64_64_96", quote(signature));
-    let (kind, types) = operation.split_once("tunableop_").ok_or_else(malformed)?;
+    let (kind, types) = operation
+        .split_once("tunableop_")
+        .filter(|(kind, _)| ["gemm", "gemmandbias", "gemmstridedbatched"].contains(kind))
+        .ok_or_else(|| format!("{} names no operation like GemmTunableOp_Half_TN", quote(line)))?;
     let [input, output] = read_types(types)?;
 
     let mut words = signature.split('_').peekable();

@@ -8,6 +8,7 @@ mod logic;
 mod mutation;
 mod problems;
 mod ranges;
+mod saved;
 mod shared;
 mod solutions;
 mod tensile_config;

@@ -111,8 +111,6 @@ fn a_bad_value_gets_its_line_and_rule() {
             message,
         );
     }
-    let pasted = read(&FORKED.replace("k: ", "k:\u{a0}")).unwrap_err().to_string();
-    assert!(pasted.ends_with("line 6 has a no-break space"), "{pasted}");
     assert_refused(read("# nothing\n"), "file: it is empty");
 }
 
