@@ -43,7 +43,7 @@ pub use call::{
     launch::gemm_with_allocator,
     matrix::{Order, RawMatrix},
     operand::{Operand, PerOperand, Rejection},
-    terms::{Bias, RawGate, Scale, Side},
+    terms::{Bias, RawGate, RawGroups, Scale, Side},
 };
 pub use half::{bf16, f16};
 pub use host::{

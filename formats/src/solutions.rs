@@ -1,6 +1,6 @@
 //! Macrotile's own solutions files.
 
-use macrotile_runtime::{Arch, DType, Family, Parameters, Recipe, Solution, Trans};
+use macrotile_runtime::{Arch, DType, Family, Grouping, Parameters, Recipe, Solution, Trans};
 
 use crate::{
     found::Solutions,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 const FORMAT: u32 = 1;
-const FAMILY_KEYS: [&str; 3] = ["type", "output", "trans"];
+const FAMILY_KEYS: [&str; 4] = ["type", "output", "trans", "grouping"];
 
 /// One item of `solutions`, with its lists multiplied out.
 struct Fork<'n, 'a> {
@@ -116,12 +116,13 @@ fn forks<'n, 'a>(root: &'n Node<'a>, found: &mut Gathered) -> Parsed<Vec<Fork<'n
     nodes.iter().map(fork).collect()
 }
 
-/// What a file or one of its solutions says about types and transposes.
+/// What a file or one of its solutions says about types, transposes and groups.
 struct FamilyChoices {
     inputs: Option<Vec<DType>>,
     /// Empty for each type's default.
     outputs: Option<Vec<DType>>,
     trans: Option<Vec<Trans>>,
+    groupings: Option<Vec<Grouping>>,
 }
 
 impl FamilyChoices {
@@ -132,10 +133,10 @@ impl FamilyChoices {
         }
         let default = node.get("output").and_then(Node::as_text) == Some("default");
         let outputs = if default { Some(Vec::new()) } else { distinct(node, "output")? };
-        Ok(Self { inputs, outputs, trans: distinct(node, "trans")? })
+        Ok(Self { inputs, outputs, trans: distinct(node, "trans")?, groupings: distinct(node, "grouping")? })
     }
 
-    /// What is left out comes from `shared`, and failing that means all.
+    /// What is left out comes from `shared`, and failing that means all, or no groups.
     fn families(&self, shared: &Self) -> Vec<Family> {
         let inputs = self.inputs.as_deref().or(shared.inputs.as_deref()).unwrap_or(&DType::INPUTS);
         let outputs = self.outputs.as_deref().or(shared.outputs.as_deref());
@@ -151,7 +152,11 @@ impl FamilyChoices {
                     .extend(layouts.map(|trans| Family { output, ..Family::new(input, trans) }));
             }
         }
-        families
+        let groupings = self.groupings.as_deref().or(shared.groupings.as_deref());
+        let grouped = |family: Family| {
+            groupings.unwrap_or(&[Grouping::None]).iter().map(move |&it| family.with_grouping(it))
+        };
+        families.into_iter().flat_map(grouped).collect()
     }
 }
 

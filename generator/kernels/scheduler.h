@@ -13,10 +13,19 @@ MT_DEVICE bool has_work(const SchedulerArgs& args, bool on_slices) {
 
 // Where a worker's tile lies.
 struct Tile {
-    // The batch entry, and the tile's corner in that entry's D.
+    // The batch entry or group, and the tile's corner in its D.
     u32 entry, row, column;
-    // The rows and columns of that D.
+    // Where the rows and columns of that D end.
     u32 m, n;
+    // Where a group begins along the side that is cut. To stay aligned, a tile may start earlier.
+    u32 begin = 0;
+    // Where a group of k ends.
+    u32 k_end = 0;
+    // 1 past the last group, where D is zero.
+    u32 blank = 0;
+
+    // For the epilogue's vectors, which the entries of a batch share.
+    MT_DEVICE u32 group() const { return Config::grouped ? entry : 0; }
 };
 
 // Tiles go in bands, and every other band runs backwards, so that neighbours in time share
@@ -66,13 +75,15 @@ class Segments {
     MT_DEVICE Segments(const SchedulerArgs& args, u32 worker)
         : args(args), job(worker - args.workers) {}
 
+    MT_DEVICE Tile locate() const { return locate_tile(args, tile); }
+
     MT_DEVICE bool is_last() const { return position == end && job + args.workers >= args.jobs; }
 
     MT_DEVICE bool next() {
         if (position == end) {
             job += args.workers;
             if (job >= args.jobs) return false;
-            if (job < args.whole_tiles) {
+            if (Config::grouped || job < args.whole_tiles) {
                 tile = job, first = 0, count = args.iterations, slot = whole;
                 return true;
             }

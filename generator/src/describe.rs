@@ -1,6 +1,6 @@
 //! The comment at the top of a source: what the kernel computes, and what it requires.
 
-use macrotile_runtime::{Activation, DType, Design, Gating, Kernel, Solution, Standalone, Target};
+use macrotile_runtime::{Activation, DType, Design, Gating, Grouping, Kernel, Solution, Standalone, Target};
 
 /// The lines for a kernel's own source. They hold for every solution that shares the kernel.
 pub(crate) fn kernel(kernel: &Kernel, target: Target) -> Vec<String> {
@@ -80,7 +80,10 @@ fn computes(kernel: &Kernel, solution: &Solution, target: Target) -> Vec<String>
     };
     let [m, n, k] = solution.tile;
     let mut lines = vec![
-        format!("Computes D = {formula}, for each entry of a batch."),
+        match family.grouping.cut() {
+            None => format!("Computes D = {formula}, for each entry of a batch."),
+            Some(cut) => format!("Computes D = {formula}, for each group of {cut}."),
+        },
         format!("Matrices are column-major. A is {a_shape} and B is {b_shape}, in {input}."),
         format!(
             "C and D are m x n, in {}. Sums are in {}, over tiles of {m} x {n} x {k}.",
@@ -92,6 +95,9 @@ fn computes(kernel: &Kernel, solution: &Solution, target: Target) -> Vec<String>
         Gating::None => {}
         Gating::Separate => lines.push("The gate G is shaped as A.".into()),
         Gating::Interleaved => lines.push("The rows of the gate G alternate with A's.".into()),
+    }
+    if family.grouping == Grouping::Gathered {
+        lines.push("B's columns are taken by index.".into());
     }
     if input != family.input {
         lines.push(format!("A and B are {input} slices of {} matrices.", family.input));

@@ -120,27 +120,36 @@ fn mma_sync(instruction: Instruction, sums: u32, words: [u32; 2]) -> Value {
 
 /// The values for `wgmma.tera`.
 pub(crate) fn wgmma(tma: &Tma, input: DType) -> Value {
-    let (sums, depth) = (tma.width / 2, 32 / input.bytes());
+    let depth = 32 / input.bytes();
     let [a, b] = tma.operands.each_ref().map(|operand| u32::from(!operand.k_major));
     let (tall, wide) = if tma.swapped { (a, b) } else { (b, a) };
     let (sum, operand) = (ptx_type(input.compute()), ptx_type(input));
-    let (tall_list, wide_index) = match tma.register_transpose {
-        true => (register_list(sums..sums + 4), sums + 4),
-        false => (format!("%{sums}"), sums + 1),
+    let shape = |width: u32| {
+        let sums = width / 2;
+        let (tall_list, wide_index) = match tma.register_transpose {
+            true => (register_list(sums..sums + 4), sums + 4),
+            false => (format!("%{sums}"), sums + 1),
+        };
+        json!({
+            "width": width,
+            "opcode": format!("wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{sum}.{operand}.{operand}"),
+            "placeholders": format!("{}, {tall_list}, %{wide_index}", register_list(0..sums)),
+            "keep": wide_index + 1,
+            // Floats take each operand's sign, and 16-bit ones whether each is transposed.
+            "modifiers": match input {
+                DType::I8 => String::new(),
+                DType::F16 | DType::Bf16 => format!(", %{}, 1, {tall}, {wide}", wide_index + 2),
+                _ => ", 1, 1".into(),
+            },
+            "d": indices(sums),
+        })
     };
+    let step = tma.narrowing_step.unwrap_or(tma.width);
     json!({
-        "opcode": format!("wgmma.mma_async.sync.aligned.m64n{}k{depth}.{sum}.{operand}.{operand}", tma.width),
-        "placeholders": format!("{}, {tall_list}, %{wide_index}", register_list(0..sums)),
-        "keep": wide_index + 1,
+        "width": tma.width,
+        "shapes": Vec::from_iter((1..=tma.width / step).map(|steps| shape(steps * step))),
         "sum": input.compute(),
         "from_registers": tma.register_transpose,
-        // Floats take each operand's sign, and 16-bit ones whether each is transposed.
-        "modifiers": match input {
-            DType::I8 => String::new(),
-            DType::F16 | DType::Bf16 => format!(", %{}, 1, {tall}, {wide}", wide_index + 2),
-            _ => ", 1, 1".into(),
-        },
         "constraint": constraint(input.compute()),
-        "d": indices(sums),
     })
 }

@@ -54,6 +54,7 @@ pub use problem::{
     epilogue::{Activation, Axis, BiasVector, Epilogue, Gate, Gating},
     factor::{Factor, Op, Scaling, Trans},
     family::Family,
+    groups::{Cut, Grouping, Groups},
     layout::{Batching, Layout, Matrix},
     operands::{Coefficient, Operands},
     product::Problem,

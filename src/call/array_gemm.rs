@@ -4,6 +4,7 @@ use macrotile_runtime::{Activation, Axis, Complex64};
 
 use crate::call::{
     array::RawArray,
+    array_groups::{ArrayGroups, grouped_result},
     operand::{Operand, PerOperand, Rejection},
 };
 
@@ -14,6 +15,9 @@ const SCALE_BLOCK: u64 = 128;
 ///
 /// C and the biases broadcast to the result, and a gate has B's shape. A's scales broadcast to
 /// `(..., m, 1)`, and those of B and the gate to `(..., 1, n)`.
+///
+/// With [`Operand::Offsets`] it is grouped, as in `torch._grouped_mm`. A bias or a scale may then
+/// have a first axis for the groups.
 #[derive(Clone, Debug)]
 pub struct ArrayGemm {
     arrays: PerOperand<Option<RawArray>>,
@@ -77,6 +81,11 @@ impl ArrayGemm {
         Ok(shape)
     }
 
+    /// The shape of a grouped product's result, from those of A, B, the offsets and any `rows`.
+    pub fn grouped_shape(shapes: [&[u64]; 3], rows: Option<&[u64]>) -> Result<Vec<u64>, Rejection> {
+        Ok(grouped_result(shapes, rows)?.1)
+    }
+
     /// Whether the values of C count.
     pub(crate) fn reads_c(&self) -> bool {
         self.beta != Complex64::ZERO || self.get(Operand::Beta).is_some()
@@ -84,6 +93,11 @@ impl ArrayGemm {
 
     /// Checks the shapes, and gives every array the result's batch axes and then two more.
     pub(super) fn broadcast(&self) -> Result<Broadcast, Rejection> {
+        if [Operand::Offsets, Operand::Rows, Operand::OutRows].iter().any(|&it| self.get(it).is_some()) {
+            let mut plain = self.clone();
+            let groups = ArrayGroups::take_from(&mut plain.arrays)?;
+            return Ok(Broadcast { groups: Some(Box::new(groups)), ..plain.broadcast()? });
+        }
         let needed = |operand| {
             self.get(operand).ok_or_else(|| Rejection::Shape(format!("{operand} is missing")))
         };
@@ -148,7 +162,7 @@ impl ArrayGemm {
         if result.contains(&0) {
             arrays.iter_mut().flatten().for_each(|array: &mut RawArray| array.strides.fill(0));
         }
-        Ok(Broadcast { arrays, is_vector })
+        Ok(Broadcast { arrays, is_vector, groups: None })
     }
 }
 
@@ -158,6 +172,8 @@ pub(super) struct Broadcast {
     arrays: PerOperand<Option<RawArray>>,
     /// Whether A lacked the axis of rows, and B that of columns.
     is_vector: [bool; 2],
+    /// With these, the arrays have no batch axes.
+    pub groups: Option<Box<ArrayGroups>>,
 }
 
 impl Broadcast {
@@ -165,9 +181,25 @@ impl Broadcast {
         self.arrays[operand as usize].as_ref()
     }
 
+    /// An array with all of its elements, those of every group too.
+    pub fn whole(&self, operand: Operand) -> Option<&RawArray> {
+        match &self.groups {
+            Some(groups) if operand != Operand::C || self.get(operand).is_some() => groups.given(operand),
+            _ => self.get(operand),
+        }
+    }
+
+    /// Elements from one group's part of an array to the next.
+    pub fn group_stride(&self, operand: Operand) -> i64 {
+        self.groups.as_ref().map_or(0, |groups| groups.stride(operand))
+    }
+
     /// Asks for a copy of an array. A vector's has a value for each index `along` an axis.
     pub fn needs_copy(&self, operand: Operand, along: Option<Axis>) -> Rejection {
-        let Some(array) = self.get(operand) else { return self.needs_copy(Operand::Out, None) };
+        let Some(array) = self.get(operand) else {
+            let index = self.whole(operand).map(|it| Rejection::Layout(operand, it.shape.clone()));
+            return index.unwrap_or_else(|| self.needs_copy(Operand::Out, None));
+        };
         let rows = array.shape.len() - 2;
         let mut shape = array.shape.clone();
         for (axis, side) in shape.iter_mut().enumerate() {
@@ -186,7 +218,10 @@ impl Broadcast {
         for axis in [1, 0].into_iter().filter(|&axis| lacks[axis]) {
             shape.remove(rows + axis);
         }
-        Rejection::Layout(operand, shape)
+        match &self.groups {
+            Some(groups) => Rejection::Layout(operand, groups.copy_shape(operand, shape)),
+            None => Rejection::Layout(operand, shape),
+        }
     }
 
     /// The axis along which these vectors vary, if any does. Each must be contiguous along it.

@@ -7,6 +7,7 @@ use macrotile_runtime::{
 use crate::call::{
     array::offsets,
     array_gemm::{ArrayGemm, Broadcast},
+    array_groups::ArrayGroups,
     gemm::RawGemm,
     matrix::RawMatrix,
     operand::{Operand, PerOperand, Rejection},
@@ -35,6 +36,13 @@ impl Folded {
         let arrays = product.broadcast()?;
         check_strides(&arrays)?;
         let mut gemm = one_entry(product, &arrays)?;
+        if let Some(groups) = &arrays.groups {
+            gemm.batch = groups.count;
+            gemm.a.sides[0] = groups.given(Operand::A).map_or(0, |a| a.matrix_axes().0[0]);
+            for (operand, matrix) in matrices_mut(&mut gemm) {
+                matrix.batch_stride = groups.stride(operand) as u64;
+            }
+        }
         let mut outer = batch_axes(&arrays);
         if let Some(axis) = outer.iter().position(|axis| continues_rows(&gemm, axis)) {
             let (entries, strides) = outer.remove(axis);
@@ -61,7 +69,7 @@ impl Folded {
                 *stride *= arrays.get(operand).map_or(0, |array| array.dtype.bytes() as i64);
             }
         }
-        let spans = Operand::ALL.map(|it| arrays.get(it).map_or(0, |array| array.span_bytes()));
+        let spans = Operand::ALL.map(|it| arrays.whole(it).map_or(0, |array| array.span_bytes()));
         Ok(Self { arrays, gemm, outer, spans })
     }
 
@@ -104,6 +112,11 @@ impl Folded {
         self.outer.is_empty() && self.gemm.batch == 1
     }
 
+    /// The groups, if there are any.
+    pub(crate) fn groups(&self) -> Option<&ArrayGroups> {
+        self.arrays.groups.as_deref()
+    }
+
     fn lower(
         &self,
         address: impl Fn(Operand) -> u64,
@@ -124,6 +137,7 @@ impl Folded {
             scale_a: scale(self.gemm.scale_a, Operand::ScaleA),
             scale_b: scale(self.gemm.scale_b, Operand::ScaleB),
             gate_scale: scale(self.gemm.gate_scale, Operand::GateScale),
+            groups: self.groups().map(|groups| groups.at(&address)),
             ..self.gemm
         };
         for (operand, matrix) in matrices_mut(&mut gemm) {
@@ -146,7 +160,7 @@ impl Folded {
             start..start + self.spans[it as usize]
         };
         for operand in Operand::ALL {
-            let Some(array) = self.arrays.get(operand) else { continue };
+            let Some(array) = self.arrays.whole(operand) else { continue };
             if addresses[operand as usize] & (array.dtype.real().bytes() as u64 - 1) != 0 {
                 return Err(self.arrays.needs_copy(operand, None));
             }
@@ -164,7 +178,8 @@ impl Folded {
                 }
                 let is_in_place = (operand, result) == (Operand::C, Operand::Out)
                     && has_same_start
-                    && self.arrays.get(result).is_some_and(|out| out.strides == array.strides);
+                    && self.arrays.get(result).map(|it| &it.strides) == self.arrays.get(operand).map(|it| &it.strides)
+                    && self.arrays.group_stride(result) == self.arrays.group_stride(operand);
                 // Slices of one array may interleave without sharing an element.
                 let is_apart = || self.outer.is_empty() && operands.validate(problem).is_ok();
                 if !is_in_place && !is_apart() {

@@ -1,13 +1,13 @@
 //! One GEMM of matrices in either order, and its lowering.
 
 use macrotile_runtime::{
-    Activation, Batching, BiasVector, Coefficient, DType, Epilogue, Error, Factor, Gate, Layout,
+    Activation, Batching, BiasVector, Coefficient, Cut, DType, Epilogue, Error, Factor, Gate, Groups, Layout,
     Op, Operands, Problem, Result, Scaling,
 };
 
 use crate::call::{
     matrix::{Order, RawMatrix},
-    terms::{Bias, RawGate, Scale, Side},
+    terms::{Bias, RawGate, RawGroups, Scale, Side},
 };
 
 const NO_UNIT_STRIDE: &str = "neither its rows nor its columns have a stride of 1";
@@ -44,6 +44,8 @@ pub struct RawGemm {
     pub gate_scale: Scale,
     /// It has D's type, sides and order.
     pub aux: Option<RawMatrix>,
+    /// With these, `batch` counts the groups, and `batching` does not matter.
+    pub groups: Option<RawGroups>,
 }
 
 impl RawGemm {
@@ -67,6 +69,7 @@ impl RawGemm {
             gate_bias: Bias::None,
             gate_scale: Scale::None,
             aux: None,
+            groups: None,
         }
     }
 
@@ -78,6 +81,8 @@ impl RawGemm {
         match self.gate {
             Some(RawGate { side: Side::A, .. }) => self.lower_as(Order::ColumnMajor),
             Some(RawGate { side: Side::B, .. }) => self.lower_as(Order::RowMajor),
+            None if self.indexed_cut() == Some(Cut::M) => self.lower_as(Order::RowMajor),
+            None if self.indexed_cut() == Some(Cut::N) => self.lower_as(Order::ColumnMajor),
             None => {
                 // A vector D lies in both orders, and C or a conjugate may suit only the second.
                 let order = self.d.likely_order();
@@ -87,12 +92,22 @@ impl RawGemm {
         }
     }
 
+    /// The cut, if any indices go with it.
+    fn indexed_cut(&self) -> Option<Cut> {
+        self.groups.filter(|it| it.gather.is_some() || it.scatter.is_some()).map(|it| it.cut)
+    }
+
     fn check_agreement(&self) -> Result<()> {
         let Self { a, b, c, d, .. } = self;
-        let ([m, k], n) = (a.sides, b.sides[1]);
+        let ([mut m, k], mut n) = (a.sides, b.sides[1]);
         check_matrix("b", b, [k, n], a.dtype)?;
         if let Some(RawGate { side, matrix }) = &self.gate {
             check_matrix("gate", matrix, if *side == Side::A { [m, k] } else { [k, n] }, a.dtype)?;
+        }
+        match self.groups.filter(|groups| groups.gather.is_some()).map(|groups| groups.cut) {
+            Some(Cut::M) => m = d.sides[0],
+            Some(Cut::N) => n = d.sides[1],
+            _ => {}
         }
         for (name, matrix) in [("d", Some(d)), ("c", Some(c)), ("aux", self.aux.as_ref())] {
             let Some(matrix) = matrix else { continue };
@@ -147,6 +162,7 @@ impl RawGemm {
             scale_b: self.scale_a,
             gate: self.gate.map(|gate| RawGate { side: Side::A, matrix: gate.matrix.transposed() }),
             aux: self.aux.map(RawMatrix::transposed),
+            groups: self.groups.map(RawGroups::transposed),
             ..*self
         };
         transposed.lower_column_major().map_err(swap_names)
@@ -158,14 +174,17 @@ impl RawGemm {
             None => (read_factor("a", a)?, None),
             Some(gate) => read_gated_factor(a, &gate.matrix).map(|(a, gate)| (a, Some(gate)))?,
         };
-        let (op_b, layout_b) = read_factor("b", b)?;
+        let gather = self.groups.and_then(|groups| groups.gather);
+        let along_k = gather.and_then(|_| b.read_as(Order::ColumnMajor));
+        let (op_b, layout_b) = along_k.map_or_else(|| read_factor("b", b), Ok)?;
         let (scaling_a, scale_a) = self.scale_a.split();
         let (scaling_b, scale_b) = self.scale_b.split();
         let (bias_axis, bias) = self.bias.split();
         let layout_d = d.layout().ok_or_else(|| match d.transposed().layout() {
             Some(_) => Error::argument(
                 "d",
-                "it must be row-major if the gate is shaped as b, and column-major if as a",
+                "it must be row-major with a gate shaped as b or with indexed rows, and \
+                 column-major with a gate shaped as a or with indexed columns",
             ),
             None => Error::argument("d", NO_UNIT_STRIDE),
         })?;
@@ -179,7 +198,7 @@ impl RawGemm {
             n: d.sides[1],
             k: a.sides[1],
             batch: self.batch,
-            batching: self.batching,
+            batching: self.groups.map_or(self.batching, |groups| batching_of(&groups, b)),
             a: Factor { dtype: a.dtype, op: op_a, layout: layout_a, scaling: scaling_a },
             b: Factor { dtype: b.dtype, op: op_b, layout: layout_b, scaling: scaling_b },
             output: d.dtype,
@@ -208,11 +227,26 @@ impl RawGemm {
             scale_a,
             scale_b,
             gate_scale: if shares_scale { scale_a } else { self.gate_scale.split().1 },
+            ends: self.groups.map_or(0, |groups| groups.ends),
+            gather: gather.unwrap_or(0),
+            scatter: self.groups.and_then(|groups| groups.scatter).unwrap_or(0),
         };
         let problem = operands.aligned(problem);
         problem.validate()?;
         Ok((problem, operands))
     }
+}
+
+fn batching_of(groups: &RawGroups, b: &RawMatrix) -> Batching {
+    // The problem's own check refuses what is too large.
+    let narrow = |size: u64| size.try_into().unwrap_or(u32::MAX);
+    Batching::Grouped(Groups {
+        cut: groups.cut,
+        gather_from: groups.gather.map(|_| narrow(b.sides[1])),
+        scatter: groups.scatter.is_some(),
+        bias_stride: narrow(groups.bias_stride),
+        scale_strides: groups.scale_strides.map(narrow),
+    })
 }
 
 fn check_matrix(

@@ -5,6 +5,7 @@
 
 pub(crate) mod array;
 pub(crate) mod array_gemm;
+pub(crate) mod array_groups;
 pub(crate) mod folded;
 pub(crate) mod gemm;
 pub(crate) mod launch;

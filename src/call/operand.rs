@@ -6,7 +6,7 @@ use macrotile_runtime::Error;
 
 /// An array's part in a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "they are the fields of `RawGemm`, with `Out` for D")]
+#[allow(missing_docs, reason = "they are the fields of `RawGemm`, with `Out` for D, and the groups' ends and indices")]
 pub enum Operand {
     A,
     B,
@@ -21,6 +21,9 @@ pub enum Operand {
     GateScale,
     Alpha,
     Beta,
+    Offsets,
+    Rows,
+    OutRows,
 }
 
 /// One value for each [`Operand`], indexed by it.
@@ -28,9 +31,9 @@ pub type PerOperand<T> = [T; Operand::ALL.len()];
 
 impl Operand {
     /// Every one, in order.
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 16] = {
         use Operand::*;
-        [A, B, C, Out, Gate, Aux, Bias, GateBias, ScaleA, ScaleB, GateScale, Alpha, Beta]
+        [A, B, C, Out, Gate, Aux, Bias, GateBias, ScaleA, ScaleB, GateScale, Alpha, Beta, Offsets, Rows, OutRows]
     };
 
     /// The argument's name.
@@ -49,6 +52,9 @@ impl Operand {
             Self::GateScale => "gate_scale",
             Self::Alpha => "alpha",
             Self::Beta => "beta",
+            Self::Offsets => "offsets",
+            Self::Rows => "rows",
+            Self::OutRows => "out_rows",
         }
     }
 

@@ -1,6 +1,6 @@
-//! The epilogue's operands as a caller sees them: the bias, the scales and the gate.
+//! The optional operands as a caller sees them: the bias, the scales, the gate and the groups.
 
-use macrotile_runtime::{Axis, Scaling};
+use macrotile_runtime::{Axis, Cut, Scaling};
 
 use crate::call::matrix::RawMatrix;
 
@@ -92,4 +92,39 @@ pub struct RawGate {
     /// It has that factor's type, sides and order, or is interleaved with it: the two have the same
     /// strides, with 2 along m or n, and start one element apart.
     pub matrix: RawMatrix,
+}
+
+/// How a product is cut into groups: see [`Groups`](crate::Groups). Here m counts the rows of D as
+/// the caller sees it, and n its columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawGroups {
+    /// What is cut. A matrix that each group has to itself is found by its `batch_stride`.
+    pub cut: Cut,
+    /// The address of an i32 for each group: where it ends.
+    pub ends: u64,
+    /// With a cut of m, the address of an i32 for each of the product's rows: which of A's it
+    /// multiplies. A and D must be row-major. With a cut of n, likewise for the columns of B.
+    pub gather: Option<u64>,
+    /// The like indices into C, D and `aux`. Each must occur once.
+    pub scatter: Option<u64>,
+    /// Elements from one group's bias to the next, in the gate's too. With 0 they share one.
+    pub bias_stride: u64,
+    /// The same for the scales of A and of B. A gate's go with those of its side.
+    pub scale_strides: [u64; 2],
+}
+
+impl RawGroups {
+    /// Groups that share any bias and scales, with no indices.
+    pub fn new(cut: Cut, ends: u64) -> Self {
+        Self { cut, ends, gather: None, scatter: None, bias_stride: 0, scale_strides: [0; 2] }
+    }
+
+    pub(super) fn transposed(self) -> Self {
+        let cut = match self.cut {
+            Cut::M => Cut::N,
+            Cut::N => Cut::M,
+            Cut::K => Cut::K,
+        };
+        Self { cut, scale_strides: [self.scale_strides[1], self.scale_strides[0]], ..self }
+    }
 }

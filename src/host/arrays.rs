@@ -65,6 +65,10 @@ impl HostArrays {
                     .map_err(|failure| failure.cause)
             },
         )?;
+        if let Some(groups) = folded.groups() {
+            // SAFETY: the caller vouches for the arrays, and folding has checked their alignment.
+            unsafe { groups.check_on_host() }?;
+        }
         if !needs_upload {
             return Ok(());
         }

@@ -167,7 +167,7 @@ fn validate(problem: &Problem, operands: &Operands) -> Result<()> {
 
 /// Refuses what cannot be computed panel by panel.
 pub(super) fn check_tileable(problem: &Problem, operands: &Operands) -> Result<()> {
-    if problem.batch > 1 || problem.batching == Batching::Pointers {
+    if problem.batch > 1 || matches!(problem.batching, Batching::Pointers | Batching::Grouped(_)) {
         return Err(Error::argument("batch", "host matrices are multiplied one at a time"));
     }
     // Partial sums wait in C between panels, and a narrower type would round them.

@@ -159,6 +159,7 @@ impl macrotile_gemm_args {
             gate: gate.map(|matrix| RawGate { side: Side::A, matrix }),
             gate_bias: bias(self.gate_bias),
             gate_scale: scale(self.gate_scale, self.scale_a_per_row),
+            groups: None,
             aux: optional(&self.aux, Matrix::Aux, Op::N, [m, n])?,
         })
     }

@@ -19,6 +19,13 @@ pub fn result_of(a: Array, b: Array, dtype: Option<Type>) -> PyResult<(Vec<u64>,
     Ok((shape, dtype.unwrap_or(Type(a.0.dtype.default_output())).name()))
 }
 
+/// The shape of a grouped product's result.
+#[pyfunction]
+pub fn grouped_shape(a: Array, b: Array, offsets: Array, rows: Option<Array>) -> PyResult<Vec<u64>> {
+    let rows = rows.as_ref().map(|rows| &rows.0.shape[..]);
+    ArrayGemm::grouped_shape([&a.0.shape, &b.0.shape, &offsets.0.shape], rows).map_err(rejected)
+}
+
 /// Alpha or beta.
 pub struct Number(pub Complex64);
 
@@ -84,6 +91,7 @@ fn check_types(gemm: &ArrayGemm) -> PyResult<()> {
             Operand::C | Operand::Out | Operand::Aux | Operand::Bias => (output, "the result is"),
             Operand::GateBias => (dtype(Operand::Bias).unwrap_or(array.dtype), "bias is"),
             Operand::ScaleA | Operand::ScaleB | Operand::GateScale => (DType::F32, "must be"),
+            Operand::Offsets | Operand::Rows | Operand::OutRows => (DType::I32, "must be"),
             Operand::Alpha | Operand::Beta => (input.compute().scalar(), "must be"),
         };
         if array.dtype != needed {

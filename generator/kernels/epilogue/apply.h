@@ -106,6 +106,18 @@ MT_DEVICE bool is_alpha_zero_on_device(const EpilogueArgs& args) {
     return args.alpha_address && equals(load<DeviceScalar>(args.alpha_address), 0);
 }
 
+// A group's own bias and scales. The gate's are laid out as A's.
+MT_DEVICE u64 bias_of(const EpilogueArgs& args, u32 product, u32 group) {
+    const u64 all = product == 0 ? args.bias : args.gate_bias;
+    return all + u64(group) * args.bias_pitch;
+}
+MT_DEVICE u64 scale_a_of(const EpilogueArgs& args, u32 product, u32 group) {
+    return (product == 0 ? args.scale_a : args.gate_scale) + u64(group) * args.scale_a_pitch;
+}
+MT_DEVICE u64 scale_b_of(const EpilogueArgs& args, u32 group) {
+    return args.scale_b + u64(group) * args.scale_b_pitch;
+}
+
 // The scalars of a call, wherever they lie.
 template <class T> struct Weights {
     // For each product, with any per-tensor scales.
@@ -114,7 +126,7 @@ template <class T> struct Weights {
     // The flags of the scales that are vectors. With an alpha of 0, no scale is read.
     u32 scale_vectors = 0;
 
-    MT_DEVICE explicit Weights(const EpilogueArgs& args) {
+    MT_DEVICE Weights(const EpilogueArgs& args, u32 group) {
         const T unscaled = load_scalar<T>(args.alpha_address, args.alpha_re, args.alpha_im);
         beta = load_scalar<T>(args.beta_address, args.beta_re, args.beta_im);
         MT_UNROLLED_FOR (T& each : alpha) each = unscaled;
@@ -122,10 +134,10 @@ template <class T> struct Weights {
             if (unscaled == 0 || !(args.scale_a | args.scale_b)) return;
             scale_vectors = args.flags & (SCALE_A_VECTOR | SCALE_B_VECTOR);
             MT_UNROLLED_FOR (u32 product = 0; product < products; ++product) {
-                const u64 scale_a = product == 0 ? args.scale_a : args.gate_scale;
+                const u64 scale_a = scale_a_of(args, product, group);
                 if (scale_a && !(args.flags & SCALE_A_VECTOR)) alpha[product] *= load<f32>(scale_a);
                 if (args.scale_b && !(args.flags & SCALE_B_VECTOR))
-                    alpha[product] *= load<f32>(args.scale_b);
+                    alpha[product] *= load<f32>(scale_b_of(args, group));
             }
         }
     }

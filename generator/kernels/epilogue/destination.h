@@ -9,6 +9,9 @@ struct Destination {
     u64 partial;
     // The worker tile's corner, and the end of what its blocks may write.
     u32 row, column, row_end, column_end;
+    // In a grouped product: the first row and column that are the group's own, and the group.
+    u32 row_begin, column_begin, group;
+    bool blank;
 };
 
 // A slot is column-major squares of 8 x 8, each column-major, so that the lanes of a matrix
@@ -43,7 +46,18 @@ MT_DEVICE Destination destination_of(const Args& args, const Tile& tile, u32 slo
         tile.column,
         least(tile.row + args.scheduler.tile_m, tile.m),
         least(tile.column + args.scheduler.tile_n, tile.n),
+        Config::cuts_m ? tile.begin : 0,
+        Config::cuts_n && Config::granule > 1 ? tile.begin : 0,
+        tile.group(),
+        Config::grouped && tile.blank,
     };
+}
+
+// Where a column of the product lies in C, D and aux.
+MT_DEVICE u32 stored_column(const EpilogueArgs& args, u32 column) {
+    if (!Config::cuts_n || !args.scatter) return column;
+    const u32 last = args.columns - 1;
+    return least(load<u32>(args.scatter + u64(least(column, last)) * sizeof(u32)), last);
 }
 
 // The address of an element of C, D or aux, given that of its batch entry.

@@ -65,8 +65,9 @@ template <class T> class MappedStores {
     MT_DEVICE void end_step(const WarpTile& warp, u32 step, const TensorMap& map) const {
         fence_for_tma();
         wave_barrier();
+        const u32 entry = Config::cuts_m || Config::cuts_n ? 0 : warp.tile.entry;
         if (warp.lane == 0)
-            tma_store(map, row_of(warp, step), column_of(warp, step), warp.tile.entry,
+            tma_store(map, row_of(warp, step), column_of(warp, step), entry,
                       shared_address(warp.staging + buffer));
         tma_commit_stores();
     }

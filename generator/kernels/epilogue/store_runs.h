@@ -12,7 +12,8 @@ struct RunPlace {
 };
 
 MT_DEVICE u32 live_rows(const Destination& to, u32 row, u32 column) {
-    return row < to.row_end && column < to.column_end ? least(to.row_end - row, run_rows) : 0;
+    const bool exists = row < to.row_end && column < to.column_end && column >= to.column_begin;
+    return exists ? least(to.row_end - row, run_rows) : 0;
 }
 
 // Whether alignment can spare a run any instructions.
@@ -27,12 +28,13 @@ template <class T> MT_DEVICE Run<T> load_run(u64 address, u32 live) {
     return run;
 }
 
-template <class T> MT_DEVICE void store_run(u64 address, u32 live, const Run<T>& run) {
+// The first `skipped` rows are another group's.
+template <class T> MT_DEVICE void store_run(u64 address, u32 skipped, u32 live, const Run<T>& run) {
     constexpr u32 wide = widest_access<Run<T>>;
-    if (is_wide<T> && live == run_rows && address % wide == 0)
+    if (is_wide<T> && skipped == 0 && live == run_rows && address % wide == 0)
         return store<Run<T>, wide>(address, run);
     MT_UNROLLED_FOR (u32 i = 0; i < run_rows; ++i)
-        if (i < live) store<T>(address + i * sizeof(T), run[i]);
+        if (i >= skipped && i < live) store<T>(address + i * sizeof(T), run[i]);
 }
 
 // The epilogue's terms for some runs. Each is loaded for all of them at once, so that the loads
@@ -67,7 +69,7 @@ template <u32 Runs> struct RunTerms {
         MT_UNROLLED_FOR (auto& scale : both.at) scale = 1;
         MT_ROLLED_FOR (u32 of_b = 0; of_b < 2; ++of_b) {
             if (!(args.flags & (of_b ? SCALE_B_VECTOR : SCALE_A_VECTOR))) continue;
-            const u64 vector = of_b ? args.scale_b : product == 0 ? args.scale_a : args.gate_scale;
+            const u64 vector = of_b ? scale_b_of(args, to.group) : scale_a_of(args, product, to.group);
             const Values own = gather<f32>(vector, of_b);
             MT_UNROLLED_FOR (u32 i = 0; i < count; ++i) both[i] *= own[i];
         }
@@ -75,7 +77,7 @@ template <u32 Runs> struct RunTerms {
     }
 
     MT_DEVICE Values bias(u32 product) const {
-        const u64 vector = product == 0 ? args.bias : args.gate_bias;
+        const u64 vector = bias_of(args, product, to.group);
         const bool by_column = args.flags & BIAS_PER_COLUMN;
         if (!vector) return {};
         if constexpr (sizeof(Output) < sizeof(f32)) {
@@ -87,7 +89,8 @@ template <u32 Runs> struct RunTerms {
     MT_DEVICE Array<Output, count> c() const {
         Array<Output, count> values;
         MT_UNROLLED_FOR (u32 r = 0; r < Runs; ++r) {
-            const u64 address = element_address(to.c, args.c.ld, places[r].row, places[r].column);
+            const u32 column = stored_column(args, places[r].column);
+            const u64 address = element_address(to.c, args.c.ld, places[r].row, column);
             const auto run = load_run<Output>(address, places[r].live);
             MT_UNROLLED_FOR (u32 i = 0; i < run_rows; ++i) values[r * run_rows + i] = run[i];
         }
@@ -104,15 +107,16 @@ MT_DEVICE void finish_runs(const EpilogueArgs& args, const Destination& to,
     MT_UNROLLED_FOR (u32 product = 0; product < products; ++product)
         MT_UNROLLED_FOR (u32 i = 0; i < Runs * run_rows; ++i)
             x[product][i] = convert<Scalar>(sums[product][i]);
-    add_terms(x, Weights<Scalar>(args), RunTerms<Runs>{args, to, places});
+    if (!to.blank) add_terms(x, Weights<Scalar>(args, to.group), RunTerms<Runs>{args, to, places});
 
     const auto store_product = [&](u32 product, u64 matrix, u64 ld) {
         MT_UNROLLED_FOR (u32 r = 0; r < Runs; ++r) {
             Run<Output> run;
             MT_UNROLLED_FOR (u32 i = 0; i < run_rows; ++i)
                 run[i] = convert<Output>(x[product][r * run_rows + i]);
-            store_run(element_address(matrix, ld, places[r].row, places[r].column), places[r].live,
-                      run);
+            const u32 row = places[r].row, column = stored_column(args, places[r].column);
+            store_run(element_address(matrix, ld, row, column), most(to.row_begin, row) - row,
+                      places[r].live, run);
         }
     };
     if (to.aux) store_product(activated_product, to.aux, args.aux.ld);

@@ -7,7 +7,7 @@
 
 // `pair` gives a pair's bytes by its number.
 template <class T, class Pairs>
-MT_DEVICE void store_swapped(const WarpTile& warp, u64 matrix, u64 ld, Pairs pair) {
+MT_DEVICE void store_swapped(const EpilogueArgs& args, const WarpTile& warp, u64 matrix, u64 ld, Pairs pair) {
     constexpr u32 column_bytes = slab_lines * sizeof(T), group_bytes = 8 * column_bytes;
     constexpr u32 column_chunks = column_bytes / 16, chunk_rows = 16 / sizeof(T);
     // Groups in all, in the pool, and in what the warpgroup writes with one instruction.
@@ -27,6 +27,11 @@ MT_DEVICE void store_swapped(const WarpTile& warp, u64 matrix, u64 ld, Pairs pai
     MT_UNROLLED_FOR (u32 slab = 0; slab < result_slabs; ++slab)
         MT_UNROLLED_FOR (u32 first = 0; first < groups; first += pooled) {
             const u32 count = least(groups - first, pooled);
+            if (Config::cuts_n && warp.wide_start + 8 * first >= warp.tile.n) continue;
+            // Any indices are loaded early, to arrive while the results are staged.
+            u32 stored[pooled];
+            MT_UNROLLED_FOR (u32 group = 0; group < count; group += written)
+                stored[group] = stored_column(args, warp.wide_start + 8 * (first + group) + own_column);
             meet_threads<128>(barrier);
             MT_UNROLLED_FOR (u32 group = 0; group < count; group += written) {
                 const u32 first_pair = slab * slab_pairs + 2 * (first + group);
@@ -55,7 +60,7 @@ MT_DEVICE void store_swapped(const WarpTile& warp, u64 matrix, u64 ld, Pairs pai
                 const u32 within = 8 * (first + group) + own_column,
                           column = warp.wide_start + within;
                 if (within < result_width && row < warp.tile.m && column < warp.tile.n)
-                    write_global<16>(element_address(matrix, ld, row, column), chunk);
+                    write_global<16>(element_address(matrix, ld, row, stored[group]), chunk);
             }
         }
 }

@@ -9,6 +9,7 @@
 #include "epilogue/store_sums.h"
 #include "epilogue/store_swapped.h"
 #include "epilogue/warp_terms.h"
+#include "loop/tma_queue.h"
 
 // A template, so that the store paths that an output type cannot take are never compiled.
 template <class T> class WarpEpilogue {
@@ -63,10 +64,14 @@ template <class T> class WarpEpilogue {
         return pack(result(2 * pair), result(2 * pair + 1));
     }
 
-    // A TMA store writes whole chunks of 16 bytes.
+    // A TMA store writes whole chunks of 16 bytes, and stops at D's end but not at a group's.
     MT_DEVICE bool can_map(const MatrixArgs& matrix) const {
-        return matrix.flags & MAPPED &&
-               (warp.wide_start + result_width <= warp.tile.m || warp.tile.m * sizeof(T) % 16 == 0);
+        constexpr u32 columns = (result_slabs - 1) * slab_lines + warp_lines;
+        const bool crosses_group = Config::cuts_n && warp.tall_start < warp.tile.n &&
+                                   warp.tall_start + columns > warp.tile.n;
+        const bool ends_on_chunk = !Config::cuts_m && warp.tile.m * sizeof(T) % 16 == 0;
+        return matrix.flags & MAPPED && !crosses_group &&
+               (warp.wide_start + result_width <= warp.tile.m || ends_on_chunk);
     }
 
     // Stores D or aux, where `pair` gives a pair's bytes by its number. If it `can_map`, only the
@@ -74,10 +79,11 @@ template <class T> class WarpEpilogue {
     template <class Pairs>
     MT_DEVICE void store_pairs(const MatrixArgs& matrix, const TensorMap& map, u32 end,
                                Pairs pair) {
+        const EpilogueArgs& epilogue = args.gemm.epilogue;
         if constexpr (Config::swapped)
-            store_swapped<T>(warp, entry_address<T>(matrix, warp.tile), matrix.ld, pair);
+            store_swapped<T>(epilogue, warp, entry_address<T>(matrix, warp.tile), matrix.ld, pair);
         else if (can_map(matrix)) stores.store(warp, map, end, pair);
-        else store_realigned<T>(warp, entry_address<T>(matrix, warp.tile), matrix.ld, pair);
+        else store_realigned<T>(epilogue, warp, entry_address<T>(matrix, warp.tile), matrix.ld, pair);
     }
 
     MT_DEVICE void add_terms_through_ring(Values& x, Ring& ring, bool with_c) const {
@@ -148,7 +154,7 @@ template <class T> class WarpEpilogue {
 
   public:
     MT_DEVICE WarpEpilogue(const TmaArgs& args, u8* lds, u32 warp_index)
-        : args(args), lds(lds), warp_index(warp_index), weights(args.gemm.epilogue) {
+        : args(args), lds(lds), warp_index(warp_index), weights(args.gemm.epilogue, 0) {
         warp.staging = lds + Config::staging_offset + warp_index * Config::warp_staging_bytes;
     }
 
@@ -160,10 +166,10 @@ template <class T> class WarpEpilogue {
         warp.lane = warp.thread % 32;
         warp.tile = tile;
         slot = segment_slot;
-        // They would take registers from what is held.
-        if constexpr (Config::held_steps > 0) weights = decltype(weights)(args.gemm.epilogue);
-        const u32 row = tile.row + rank_m() * Config::block_rows,
-                  column = tile.column + rank_n() * Config::B::rows;
+        // They would take registers from what is held, and a group has its own.
+        if constexpr (Config::held_steps > 0 || Config::grouped)
+            weights = decltype(weights)(args.gemm.epilogue, tile.group());
+        const u32 row = tile.row + rank_m() * Config::block_rows, column = block_column(tile);
         warp.tall_start = (Config::swapped ? row : column) + warp_start(warp_index);
         warp.wide_start = Config::swapped ? column : row;
         if constexpr (Config::stores_from_accumulators && !is_bare)
@@ -176,7 +182,8 @@ template <class T> class WarpEpilogue {
         const GemmArgs& gemm = args.gemm;
         const Sums sums = sort_sums(accumulators, gemm.epilogue, warp.lane);
         if constexpr (Config::stores_from_accumulators) {
-            if (slot == Segments::whole && gemm.epilogue.flags & IN_ACCUMULATORS) {
+            if (slot == Segments::whole && gemm.epilogue.flags & IN_ACCUMULATORS &&
+ !needs_element_masks(warp.tile)) {
                 Values x;
                 MT_UNROLLED_FOR (u32 product = 0; product < products; ++product)
                     MT_UNROLLED_FOR (u32 i = 0; i < lane_results; ++i)

@@ -100,18 +100,19 @@ template <class T> class WarpVectors {
   public:
     MT_DEVICE void fetch(const EpilogueArgs& args, const WarpTile& warp) {
         const bool is_f32 = args.flags & BIAS_IS_F32, by_column = args.flags & BIAS_PER_COLUMN;
+        const u32 group = warp.tile.group();
         MT_UNROLLED_FOR (u32 product = 0; product < products; ++product) {
-            const u64 bias = product == 0 ? args.bias : args.gate_bias;
+            const u64 bias = bias_of(args, product, group);
             row_bias[product].fetch(only_if(!by_column, bias), is_f32, 0, warp);
             if constexpr (Config::takes_vectors) {
-                const u64 scales = product == 0 ? args.scale_a : args.gate_scale;
+                const u64 scales = scale_a_of(args, product, group);
                 column_bias[product].fetch(only_if(by_column, bias), is_f32, 0, warp);
                 row_scales[product].fetch(only_if(args.flags & SCALE_A_VECTOR, scales), true, 1,
                                           warp);
             }
         }
         if constexpr (Config::takes_vectors)
-            column_scales.fetch(only_if(args.flags & SCALE_B_VECTOR, args.scale_b), true, 1, warp);
+            column_scales.fetch(only_if(args.flags & SCALE_B_VECTOR, scale_b_of(args, group)), true, 1, warp);
     }
 
     // A vector by rows and one by columns, as one term.

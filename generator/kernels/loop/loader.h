@@ -2,7 +2,7 @@
 // A "stack" is a thread's lines at consecutive k, and in each "round" every thread moves one stack.
 
 #include "loop/stage_layout.h"
-#include "scheduler.h"
+#include "groups.h"
 
 // An element's value, for the loop. AMD's compiler would branch on each fp8 element in `value_of`,
 // so there its bits go to the bottom of f32's range, subnormals included, and are then scaled.
@@ -126,15 +126,17 @@ template <class Side> class Loader {
 
   public:
     // Rows past the matrix's end repeat its last ones, which needs no guard in the loop.
-    MT_DEVICE Loader(const MatrixArgs& args, const Tile& place, u32 row, u32 rows, u32 k)
+    MT_DEVICE Loader(const LoopArgs& all, const MatrixArgs& args, const Tile& place, u32 row,
+                     u32 rows, u32 k)
         : conjugated(args.flags & CONJUGATED) {
+        constexpr bool gathers = Config::gathers && same<Side, Config::B>;
         const u64 matrix = entry_address<Input>(args, place), ld = args.ld;
         const u64 row_step = (Side::k_major ? ld : 1) * sizeof(Input),
                   k_step = (Side::k_major ? 1 : ld) * sizeof(Input);
         const auto in_scalar_registers = [](u64 x) {
             return u64(uniform(u32(x >> 32))) << 32 | uniform(u32(x));
         };
-        tile = in_scalar_registers(matrix + row * row_step + k * k_step);
+        tile = in_scalar_registers(matrix + (gathers ? 0 : row) * row_step + k * k_step);
         tile_step = in_scalar_registers(Config::depth * k_step);
         MT_UNROLLED_FOR (u32 s = 0; s < Side::stack; ++s)
             stacked[s] = in_scalar_registers(s * k_step);
@@ -148,7 +150,8 @@ template <class Side> class Loader {
         MT_UNROLLED_FOR (u32 round = 0; round < Side::rounds; ++round) {
             const Corner corner = corner_of(round, thread);
             const u32 clamped = Config::guarded ? least(corner.row, last_row) : corner.row;
-            offsets[round] = clamped * Offset(row_step) + corner.k * Offset(k_step);
+            const u32 source = gathers ? gathered_column(all, row + clamped) : clamped;
+            offsets[round] = source * Offset(row_step) + corner.k * Offset(k_step);
         }
     }
 
@@ -160,6 +163,30 @@ template <class Side> class Loader {
                 held[round][s] = Landing<load_bytes>{};
                 if (!Config::guarded || corner_of(round, thread).k + s < depth)
                     held[round][s] = read(tile + ahead * tile_step + (offsets[round] + stacked[s]));
+            }
+    }
+
+    // Zeroes what was loaded outside a range of the tile's k, where another group's values lie.
+    MT_DEVICE void keep_between(u32 first, u32 end) {
+        constexpr u32 word_bytes = least(load_bytes, 4u);
+        const u32 thread = reread(thread_index());
+        MT_UNROLLED_FOR (u32 round = 0; round < Side::rounds; ++round)
+            MT_UNROLLED_FOR (u32 s = 0; s < Side::stack; ++s) {
+                const u32 k = corner_of(round, thread).k + s;
+                // The line's bytes that come before some k.
+                const auto bytes_before = [&](u32 bound) {
+                    if constexpr (Side::k_major) return u32((most(bound, k) - k) * sizeof(Input));
+                    else return k < bound ? load_bytes : 0;
+                };
+                Words<load_bytes> words{held[round][s]};
+                MT_UNROLLED_FOR (u32 w = 0; w < load_bytes / word_bytes; ++w) {
+                    const auto low_bytes = [&](u32 bytes) {
+                        const u32 own = most(bytes, 4 * w) - 4 * w;
+                        return own < 4 ? (1u << 8 * own) - 1 : ~0u;
+                    };
+                    words[w] &= low_bytes(bytes_before(end)) & ~low_bytes(bytes_before(first));
+                }
+                held[round][s] = Landing<load_bytes>{to_unit<load_bytes>(words)};
             }
     }
 
@@ -221,6 +248,10 @@ struct GatedLoader {
         a.fetch_tail(ahead, depth), gate.fetch_tail(ahead, depth);
     }
 
+    MT_DEVICE void keep_between(u32 first, u32 end) {
+        a.keep_between(first, end), gate.keep_between(first, end);
+    }
+
     template <u32 Part = 0, u32 Parts = 1> MT_DEVICE void fetch(bool exists) {
         a.fetch<Part, Parts>(exists), gate.fetch<Part, Parts>(exists);
     }
@@ -237,7 +268,7 @@ template <class Made = LoaderA>
 MT_DEVICE Made loader_of_a(const LoopArgs& args, const Tile& tile, u32 k) {
     constexpr u32 rows_per_result = Config::interleaved_gate ? 2 : 1;
     const auto loader = [&](const MatrixArgs& matrix) {
-        return Loader<Config::A>(matrix, tile, tile.row * rows_per_result, tile.m * rows_per_result,
+        return Loader<Config::A>(args, matrix, tile, tile.row * rows_per_result, tile.m * rows_per_result,
                                  k);
     };
     if constexpr (same<Made, GatedLoader>) return {loader(args.a), loader(args.gate)};

@@ -133,15 +133,22 @@ struct InterleavedIteration {
 
 MT_DEVICE void multiply_segment(const LoopArgs& args, const Tile& tile, u32 first, u32 count,
                                 u8* lds, WaveSums& sums) {
-    const u32 k = first * Config::depth;
+    const u32 k = Config::cuts_k ? aligned_begin(tile.begin) : first * Config::depth;
     LoaderA a = loader_of_a(args, tile, k);
-    Loader<Config::B> b(args.b, tile, tile.column, tile.n, k);
+    Loader<Config::B> b(args, args.b, tile, tile.column, tile.n, k);
 
     // The last tile, the only one that can be ragged, goes first, so the loop has no guards.
-    const u32 tail_depth = args.k - k - (count - 1) * Config::depth;
+    const u32 tail_depth = (Config::cuts_k ? tile.k_end : args.k) - k - (count - 1) * Config::depth;
+    // A group of k may begin and end within a load.
+    const auto keep_between = [&](u32 begin, u32 end) {
+        if constexpr (Config::cuts_k && Config::granule > 1)
+            a.keep_between(begin, end), b.keep_between(begin, end);
+    };
     a.fetch_tail(count - 1, tail_depth), b.fetch_tail(count - 1, tail_depth);
+    keep_between(count == 1 ? tile.begin - k : 0, tail_depth);
     a.write(lds), b.write(lds);
     a.fetch(count > 1), b.fetch(count > 1);
+    keep_between(tile.begin - k, Config::depth);
     block_barrier();
 
     u32 stage = 0;
@@ -265,7 +272,14 @@ MT_DEVICE void run(const StagedArgs& all, u8* lds) {
     if (shares_plans && !Config::wide_offsets && !has_work(args.scheduler, Config::sliced)) return;
     const u32 worker = worker_index(args.scheduler.workers, all.chiplets);
     for (Segments segment(args.scheduler, worker); segment.next();) {
-        const Tile tile = locate_tile(reread(args).scheduler, segment.tile);
+        Tile tile;
+        if constexpr (Config::grouped) {
+            const GroupJob job = find_in_groups(reread(args), segment.tile);
+            if (job.is_empty) continue;
+            tile = job.tile, segment.count = group_iterations(reread(args).scheduler, tile);
+        } else {
+            tile = locate_tile(reread(args).scheduler, segment.tile);
+        }
         WaveSums sums{};
         if (segment.count > 0 && !is_alpha_zero_on_device(reread(args).epilogue))
             multiply_segment(reread(args).factors, tile, segment.first, segment.count, lds, sums);

@@ -2,9 +2,19 @@
 // each block stays on its SM for tile after tile. Blocks of a cluster share loads by multicast.
 
 #include "loop/tma_producer.h"
+#include "loop/tma_gather.h"
 #include "multiply.h"
 #include "epilogue/warp_epilogue.h"
 
+#ifndef MT_HOLD
+#define MT_HOLD least_holding_iterations
+#endif
+#ifndef MT_STAGGER
+#define MT_STAGGER 0
+#endif
+#ifndef MT_FENCE
+#define MT_FENCE 1
+#endif
 // No later tile hides the stores of a block's last one. So the first warpgroup takes the last
 // stages alone, and stores while the second catches up. That also
 // hides a part of a costly activation, on every tile. Narrow tiles gain nothing by it.
@@ -25,21 +35,27 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     await_earlier_kernels();
     const bool skips_product = is_alpha_zero_on_device(gemm.epilogue);
     WarpEpilogue<Output> epilogue(args, lds, warp);
-    for (Segments segment = own_segments(gemm); segment.next();) {
+    for (auto segment = own_segments<false>(gemm, lds); segment.next();) {
         WarpSums sums{};
         begin_sums(sums);
         const bool with_c = streams_c(gemm, segment);
         // The `empty` barrier of the stage that wgmma may still be reading, if any.
         u32 in_flight = 0;
         u32 left = skips_product ? 0 : segment.count;
+        // A group's tile takes a stage even if it multiplies nothing: see `TileQueue`.
+        if (Config::grouped && left == 0) ring.await_full(), release(ring.empty()), ring.advance();
+        const u32 columns = narrows ? from_lane(block_columns(segment.locate()), 0) : 0;
+        const bool may_hold =
+            !segment.is_last() && (Config::cuts_k ? left : gemm.scheduler.iterations) >= MT_HOLD;
         // The leader would only wait for C, which needs the stages that the other still holds.
-        const u32 lead = staggers && (Config::holds_sums || segment.is_last()) && !with_c
+        const u32 lead = staggers && (Config::holds_sums || (MT_STAGGER && Config::grouped) || segment.is_last()) && !with_c
                              ? least(staggered_stages, left)
                              : 0;
         const auto multiply_next = [&] {
             if (staggers && left == (leads ? 0 : lead)) meet_threads<256>(stagger_barrier);
             ring.await_full();
-            multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp);
+            if constexpr (Config::gathers && MT_FENCE) fence_for_tma();
+            multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp, columns);
             if constexpr (wgmma_stays_in_flight) {
                 if (in_flight) release(in_flight);
                 in_flight = ring.empty();
@@ -49,7 +65,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
             --left, ring.advance();
         };
         const auto prepare = [&] {
-            epilogue.prepare(locate_tile(gemm.scheduler, segment.tile), segment.slot);
+            epilogue.prepare(segment.locate(), segment.slot);
         };
 
         if constexpr (Config::held_steps > 0) {
@@ -69,12 +85,12 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         end_sums(gemm, sums);
         if (in_flight) release(in_flight);
 
-        const bool may_hold =
-            !segment.is_last() && gemm.scheduler.iterations >= least_holding_iterations;
         const auto values = epilogue.store(sums, ring, with_c, may_hold);
         if (segment.is_last()) break;
         epilogue.hold(values);
     }
+    if constexpr (Config::grouped && Config::held_steps > 0)
+        MT_ROLLED_FOR (; epilogue.holds_stores();) epilogue.store_held();
     tma_await_stores<0>();
 }
 
@@ -88,8 +104,8 @@ MT_DEVICE void run(const TmaArgs& args, u8* lds) {
     if (warp == 0) {
         if (elected()) init_barriers(ring);
     } else if (thread_index() == 32) {
-        if (args.gemm.factors.k > 0)
-            prefetch_map(args.maps_a.whole), prefetch_map(args.maps_b.whole);
+        if (args.gemm.factors.k > 0) prefetch_map(args.maps_a.whole);
+        if (args.gemm.factors.k > 0 && !Config::gathers) prefetch_map(args.maps_b.whole);
         if (args.gemm.epilogue.d.flags & MAPPED) prefetch_map(args.map_d);
     }
     wave_barrier();
@@ -100,9 +116,13 @@ MT_DEVICE void run(const TmaArgs& args, u8* lds) {
     if (warp >= multiplying_warps) {
         if constexpr (Config::consumer_registers > 0)
             shrink_registers<Config::producer_registers>();
-        if (warp > multiplying_warps) return cluster_wait();
+        if (warp > multiplying_warps) {
+            cluster_wait();
+            if constexpr (Config::gathers) gather(args.gemm, lds);
+            return;
+        }
         if (!elected()) exit_thread();
-        produce(args, ring);
+        produce(args, ring, lds);
     } else {
         if constexpr (Config::consumer_registers > 0) grow_registers<Config::consumer_registers>();
         consume(args, ring, lds, warp);

@@ -1,19 +1,22 @@
 // The one thread of Hopper's loop that fills the ring.
 
 #include "epilogue/apply.h"
-#include "loop/tma_ring.h"
-#include "scheduler.h"
+#include "loop/tma_queue.h"
 
 constexpr u32 line_elements = line_bytes / sizeof(Input);
 
-MT_DEVICE Segments own_segments(const GemmArgs& args) {
-    return Segments(args.scheduler, block_index() / cluster_blocks);
+template <class Side>
+MT_DEVICE void load_box(u32 to, const TensorMap& map, u32 x, u32 y, u32 z, u32 full, u16 sharers,
+                        u64 policy) {
+    if constexpr (Side::sharers == 1) tma_load(to, map, x, y, z, full, policy);
+    else tma_multicast(to, map, x, y, z, full, sharers, policy);
 }
 
 // This block's slice of one operand's tiles. Rows past the matrix's end are not loaded: they
 // reach only sums that are dropped, and TMA is several times slower at filling them.
 template <class Side> class Feed {
     static constexpr u32 slice_lines = Side::lines / Side::sharers;
+    static constexpr bool is_grouped = same<Side, Config::A> ? Config::cuts_m : Config::cuts_n;
 
     const FactorMaps& maps;
     u32 row, entry, slice;
@@ -43,17 +46,20 @@ template <class Side> class Feed {
     // What a stage gets of this operand, from all the sharers.
     u32 bytes;
 
-    MT_DEVICE Feed(const FactorMaps& maps, const MatrixArgs& matrix, u32 entry, u32 row, u32 rows,
+    // Where k is cut, a map's third coordinate moves the origin of k to the group's beginning.
+    MT_DEVICE Feed(const FactorMaps& maps, const MatrixArgs& matrix, const Tile& tile, u32 row, u32 rows,
                    u32 slice, u16 sharers)
         : maps(maps),
           row(row),
-          entry(matrix.stride ? entry : 0),
+          entry(Config::cuts_k ? tile.begin : matrix.stride ? tile.entry : 0),
           slice(slice),
           sharers(sharers),
           policy(cache_policy(matrix.flags & EVICT_FIRST)) {
-        const u32 live = least(most(rows, row) - row, Side::rows);
+        u32 live = least(most(rows, row) - row, Side::rows);
         if constexpr (Side::k_major) {
-            is_cut = live < (slice + 1) * slice_lines;
+            // No map has the height of a group's last box.
+            if constexpr (is_grouped) live = round_up(live, slice_lines);
+            is_cut = !is_grouped && live < (slice + 1) * slice_lines;
             boxes = live > slice * slice_lines ? Side::boxes : 0;
             bytes = Side::boxes * live * line_bytes;
         } else {
@@ -73,10 +79,41 @@ template <class Side> class Feed {
 
     MT_DEVICE void load(u32 k, u32 tiles, u32 full) const {
         each_box<4>(k, [&](u32 offset, u32 x, u32 y) {
-            if constexpr (Side::sharers == 1)
-                tma_load(tiles + offset, map(), x, y, entry, full, policy);
-            else tma_multicast(tiles + offset, map(), x, y, entry, full, sharers, policy);
+            load_box<Side>(tiles + offset, map(), x, y, entry, full, sharers, policy);
         });
+    }
+};
+
+// B's part of a tile that narrows. It comes in short boxes, which the sharers load in turn.
+class NarrowFeed {
+    using Side = Config::B;
+
+    const TensorMap& map;
+    u32 column, lines, slice;
+    u16 sharers;
+
+  public:
+    u32 bytes;
+
+    MT_DEVICE NarrowFeed(const FactorMaps& maps, const MatrixArgs&, const Tile& tile, u32 column, u32,
+                         u32 slice, u16 sharers)
+        : map(maps.whole),
+          column(column),
+          lines(round_up(block_columns(tile), Side::load_lines)),
+          slice(slice),
+          sharers(sharers),
+          bytes(Side::boxes * lines * line_bytes) {}
+
+    MT_DEVICE void prefetch(u32, u32, u32, u32) const {}
+
+    MT_DEVICE void load(u32 k, u32 tiles, u32 full) const {
+        MT_ROLLED_FOR (u32 line = slice * Side::load_lines; line < lines;
+                       line += Side::sharers * Side::load_lines)
+            MT_UNROLLED_FOR (u32 box = 0; box < Side::boxes; ++box) {
+                const u32 to = tiles + Side::offset_bytes + box * Side::box_bytes + line * line_bytes;
+                load_box<Side>(to, map, k + box * line_elements, column + line, 0, full, sharers,
+                               cache_policy(false));
+            }
     }
 };
 
@@ -91,7 +128,7 @@ class FeedC {
     MT_DEVICE FeedC(const TmaArgs& args, const Tile& tile)
         : map(args.map_c),
           row(tile.row + rank_m() * Config::block_rows),
-          column(tile.column + rank_n() * Config::B::rows),
+          column(block_column(tile)),
           entry(args.gemm.epilogue.c.stride ? tile.entry : 0) {
         const u32 live =
             row < tile.m && column < tile.n ? least(tile.m - row, Config::block_rows) : 0;
@@ -112,29 +149,32 @@ class FeedC {
 };
 
 // Whether a segment's C comes through the ring.
-MT_DEVICE bool streams_c(const GemmArgs& args, const Segments& segment) {
-    return c_stages > 0 && args.epilogue.c.flags & MAPPED && segment.slot == Segments::whole;
+template <class Segment> MT_DEVICE bool streams_c(const GemmArgs& args, const Segment& segment) {
+    return c_stages > 0 && args.epilogue.c.flags & MAPPED && segment.slot == Segments::whole &&
+           !(Config::grouped && needs_element_masks(segment.locate()));
 }
 
-MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
+MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
     const GemmArgs& gemm = args.gemm;
     const LoopArgs& factors = gemm.factors;
     // The blocks with rank_n 0, and those with rank_m 0.
     constexpr u32 first_column = (1 << Config::cluster_m) - 1;
     constexpr u32 first_row = ((1 << cluster_blocks) - 1) / first_column;
     constexpr u32 rows_per_result = Config::interleaved_gate ? 2 : 1;
-    bool started = false;
-    for (Segments segment = own_segments(gemm); segment.next();) {
-        const Tile tile = locate_tile(gemm.scheduler, segment.tile);
+    // The groups' ends may be an earlier kernel's results.
+    bool started = Config::grouped;
+    if (started) cluster_wait(), await_earlier_kernels();
+    for (auto segment = own_segments<true>(gemm, lds); segment.next();) {
+        const Tile tile = segment.locate();
         const auto left_feed = [&](const FactorMaps& maps, const MatrixArgs& matrix) {
             const u32 row = tile.row * rows_per_result + rank_m() * Config::A::rows;
-            return Feed<Config::A>(maps, matrix, tile.entry, row, tile.m * rows_per_result,
+            return Feed<Config::A>(maps, matrix, tile, row, tile.m * rows_per_result,
                                    rank_n(), first_row << rank_m());
         };
         const auto a = left_feed(args.maps_a, factors.a),
                    gate = left_feed(args.maps_gate, factors.gate);
-        const Feed<Config::B> b(args.maps_b, factors.b, tile.entry,
-                                tile.column + rank_n() * Config::B::rows, tile.n, rank_m(),
+        const Either<narrows, NarrowFeed, Feed<Config::B>> b(args.maps_b, factors.b, tile,
+                                block_column(tile), tile.n, rank_m(),
                                 first_column << rank_n() * Config::cluster_m);
         if (!started) {
             // A prefetch only warms the cache, which stays coherent, so it need not wait.
@@ -152,14 +192,24 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring) {
             started = true;
         }
         const u32 count = is_alpha_zero_on_device(gemm.epilogue) ? 0 : segment.count;
-        const u32 first = segment.first * Config::depth, end = first + count * Config::depth;
-        MT_ROLLED_FOR (u32 k = first; k < end; k += Config::depth, ring.advance()) {
+        // A group of k ends with its last iteration. So its first may start at a negative k, where
+        // TMA gives zeros, and no neighbour's values are loaded.
+        const u32 first = Config::cuts_k ? tile.k_end - tile.begin - count * Config::depth
+                                         : segment.first * Config::depth;
+        const u32 end = first + count * Config::depth;
+        const u32 bytes = (Config::separate_gate ? 2 : 1) * a.bytes + (Config::gathers ? 0 : b.bytes);
+        MT_ROLLED_FOR (u32 k = first; k != end; k += Config::depth, ring.advance()) {
             ring.await_empty();
-            barrier_expect(ring.full(), (Config::separate_gate ? 2 : 1) * a.bytes + b.bytes);
+            barrier_expect(ring.full(), bytes);
             a.load(k, ring.tiles(), ring.full());
             if constexpr (Config::separate_gate)
                 gate.load(k, ring.tiles() + Config::gate_offset_bytes, ring.full());
-            b.load(k, ring.tiles(), ring.full());
+            if constexpr (!Config::gathers) b.load(k, ring.tiles(), ring.full());
+        }
+        if (Config::grouped && count == 0) {
+            ring.await_empty();
+            barrier_arrive(ring.full());
+            ring.advance();
         }
         if (streams_c(gemm, segment)) FeedC(args, tile).load(ring);
     }

@@ -9,6 +9,9 @@ constexpr u32 multiplying_warps = 4 * Config::groups;
 // line's number.
 constexpr u32 line_bytes = 128;
 
+// These join the producer in filling each stage.
+constexpr u32 gathering_threads = 96;
+
 // The block's place in its cluster.
 MT_DEVICE u32 rank_m() { return block_index() % Config::cluster_m; }
 MT_DEVICE u32 rank_n() { return block_index() / Config::cluster_m % Config::cluster_n; }
@@ -39,13 +42,21 @@ MT_DEVICE void release(u32 empty) {
     else barrier_arrive_in_block(empty, lane);
 }
 
+// Completes when a grouped product's tile has been posted in this place of the queue.
+MT_DEVICE u32 queue_barrier(u32 lds, u32 place) {
+    return lds + Config::queue_barrier_offset + sizeof(u64) * place;
+}
+
 // Unrolled in one thread, these take one fence; a lane for each stage would take one for each
 // barrier.
 MT_DEVICE void init_barriers(Ring ring) {
     MT_UNROLLED_FOR (; ring.stage < Config::stages; ++ring.stage) {
-        barrier_init(ring.full(), 1);
+        barrier_init(ring.full(), Config::gathers ? 1 + gathering_threads : 1);
         barrier_init(ring.empty(), multiplying_warps * cluster_blocks);
     }
+    if constexpr (Config::grouped)
+        MT_UNROLLED_FOR (u32 place = 0; place < Config::queue_places; ++place)
+            barrier_init(queue_barrier(ring.lds, place), 1);
     publish_barriers();
 }
 

@@ -1,16 +1,17 @@
 // Multiplies a stage with wgmma, which reads both operands from shared memory itself.
 
+#include "loop/tma_queue.h"
 #include "multiply/wgmma.h"
 
 // wgmma's own sums may be left running when a stage's products have been started.
 constexpr bool wgmma_stays_in_flight = !Config::promote;
 
-// On return, every earlier stage is finished with.
-MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, u32 warp) {
+// Multiplies the first `Width` of the wide side.
+template <u32 Width> MT_DEVICE void multiply_width(WarpSums& sums, const u8* stage, u32 warp) {
     constexpr u32 steps = Config::depth * sizeof(Input) / 32;
     const u32 tiles = shared_address(stage);
     const auto start = [&](SlabSums& into, u32 slab, u32 step, bool keep) {
-        wgmma(into, descriptor<Tall>(tiles, slab_start(warp, slab), step),
+        wgmma<1, Width>(into, descriptor<Tall>(tiles, slab_start(warp, slab), step),
               descriptor<Wide>(tiles, 0, step), keep);
     };
     if constexpr (Config::promote) {
@@ -22,8 +23,8 @@ MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, 
                     start(coarse, slab, first + step, step > 0);
                 wgmma_commit();
                 wgmma_await<0>();
-                pin(coarse);
-                MT_UNROLLED_FOR (u32 i = 0; i < Config::width / 2; ++i) sums[slab][i] += coarse[i];
+                MT_UNROLLED_FOR (u32 i = 0; i < Width / 2; ++i) pin(coarse[i]);
+                MT_UNROLLED_FOR (u32 i = 0; i < Width / 2; ++i) sums[slab][i] += coarse[i];
             }
     } else {
         wgmma_fence();
@@ -32,5 +33,19 @@ MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, 
                 start(sums[slab], slab, step, true);
         wgmma_commit();
         wgmma_await<1>();
+    }
+}
+
+// On return, every earlier stage is finished with. A tile that narrows takes the least width that
+// covers its `columns`, which is found by halving.
+template <u32 Least = narrows ? width_step : Config::width, u32 Most = Config::width>
+MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* stage, u32 warp,
+                              u32 columns) {
+    if constexpr (Least == Most) {
+        multiply_width<Most>(sums, stage, warp);
+    } else {
+        constexpr u32 middle = (Least + Most) / 2 / width_step * width_step;
+        if (columns <= middle) multiply_stage<Least, middle>(args, sums, stage, warp, columns);
+        else multiply_stage<middle + width_step, Most>(args, sums, stage, warp, columns);
     }
 }

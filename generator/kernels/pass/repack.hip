@@ -104,6 +104,7 @@ template <u32 Bytes> MT_DEVICE void transpose_square(const RepackJob& job, u32 p
 
 MT_DEVICE void copy_piece(const RepackJob& job, u32 piece, u8* lds) {
     if (Config::transposes && job.transpose_bytes == 1) transpose_square<1>(job, piece, lds);
+    else if (Config::transposes && job.transpose_bytes == 2) transpose_square<2>(job, piece, lds);
     else if (Config::transposes && job.transpose_bytes == 4) transpose_square<4>(job, piece, lds);
     else if (job.entries > 1 || job.pointers) copy_chunks<true>(job, piece);
     else copy_chunks<false>(job, piece);

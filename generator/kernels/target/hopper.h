@@ -48,6 +48,45 @@ MT_DEVICE void barrier_arrive_in_block(u32 barrier, u32 rank) {
         : "memory");
 }
 
+// Writes to the same place in a block of the cluster, whose barrier then completes.
+MT_DEVICE void send_to_block(u32 rank, u32 to, Words<32> words, u32 barrier) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(rank));
+    asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], 32;" ::"r"(barrier)
+                 : "memory");
+    MT_UNROLLED_FOR (u32 w = 0; w < 8; w += 4)
+        asm volatile(
+            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::
+                "r"(to + 4 * w), "r"(words[w]), "r"(words[w + 1]), "r"(words[w + 2]),
+            "r"(words[w + 3]), "r"(barrier)
+            : "memory");
+}
+
+// Starts copying 16 bytes into shared memory, of which all but the first `live` become zeros.
+MT_DEVICE void copy_async_if(bool wanted, u32 to, u64 from, u32 live) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::
+            "r"(to), "l"(from), "r"(live), "r"(u32(wanted))
+        : "memory");
+}
+
+MT_DEVICE void barrier_arrive_after_copies(u32 barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+MT_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Adds one to a counter that the whole grid shares, and returns what it was.
+MT_DEVICE u32 count_up(u64 counter) {
+    u32 before;
+    asm volatile("atom.relaxed.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter));
+    return before;
+}
+
+MT_DEVICE void raise_to(u64 counter, u32 value) {
+    asm volatile("red.relaxed.gpu.global.max.u32 [%0], %1;" ::"l"(counter), "r"(value));
+}
+
 // The halves of a barrier among a cluster's threads, of which those that have exited need take
 // neither.
 MT_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
@@ -120,7 +159,7 @@ template <u32 Pending> MT_DEVICE void tma_await_stores() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// Orders this thread's shared-memory accesses before TMA's.
+// Orders this thread's shared-memory accesses before those of TMA and wgmma.
 MT_DEVICE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Stores four 8 x 8 matrices of 16-bit elements. Lane i gives the address of row i.

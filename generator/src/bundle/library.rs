@@ -6,7 +6,7 @@ use std::{
 };
 
 use macrotile_runtime::{
-    BundleTarget, Candidate, Catalog, Design, Family, Fusion, Gating, Kernel, Logic, LogicEntry,
+    BundleTarget, Candidate, Catalog, Design, Family, Fusion, Kernel, Logic, LogicEntry,
     LogicSolution, Problem, Result, Selector, Solution, Target, route,
 };
 
@@ -26,10 +26,8 @@ impl Library {
 
     /// Whether `catalog` has a candidate for a family, beside the edge kernels that all have.
     pub fn has_candidates(catalog: &Catalog, family: Family) -> bool {
-        // A recipe serves its families with and without a gate.
-        let plain = family.with_gating(Gating::None);
         let mut stored = catalog.logic.iter().flat_map(|logic| &logic.solutions);
-        catalog.recipes.iter().any(|recipe| recipe.families.contains(&plain))
+        catalog.recipes_for(family).next().is_some()
             || stored.any(|stored| stored.family == family)
     }
 

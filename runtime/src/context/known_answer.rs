@@ -6,7 +6,7 @@ use crate::{
     arch::Arch,
     arithmetic::Arithmetic,
     problem::{
-        dtype::DType, epilogue::Gating, factor::Scaling, layout::Matrix, operands::Operands,
+        dtype::DType, epilogue::Gating, factor::Scaling, groups::Grouping, layout::Matrix, operands::Operands,
         product::Problem,
     },
 };
@@ -34,7 +34,11 @@ pub(crate) struct Data {
 
 impl Data {
     pub(crate) fn new(problem: &Problem) -> Self {
-        let mut bytes = Vec::new();
+        // The numbers up to the length of any cut come first. They index B's columns in order, and
+        // the last is the end of one group of everything.
+        let counted = problem.cut().map_or(0, |cut| problem.sizes()[cut as usize] as i32 + 1);
+        let mut bytes = Vec::from_iter((0..counted).flat_map(i32::to_ne_bytes));
+        bytes.resize(bytes.len().next_multiple_of(256), 0);
         let mut append = |matrix, dtype: DType, [ld, columns]: [u64; 2]| {
             let start = bytes.len();
             bytes
@@ -71,6 +75,8 @@ impl Data {
             scale_a: when(scaled, scales),
             scale_b: when(scaled, scales),
             gate_scale: when(scaled && gated, scales),
+            ends: problem.cut().map_or(0, |cut| address + 4 * problem.sizes()[cut as usize]),
+            gather: when(problem.family().grouping == Grouping::Gathered, address),
             ..Operands::new(a, b, c)
         }
     }

@@ -90,6 +90,11 @@ argument_struct! {
         k: u32,
         /// The first tiles along k that the TMA loop fetches into L2 before it may load.
         prefetch: u32,
+        /// In a gathering kernel, the index into B of each of the product's columns.
+        gather: u64,
+        /// The columns that B then has.
+        source_columns: u32,
+        unused: u32,
     }
 }
 
@@ -142,6 +147,12 @@ argument_struct! {
         slot_rows: u32,
         /// Bytes from one slot to the next. A gate's sums are in the second half.
         slot_bytes: u32,
+        /// In a grouped product, each group's end.
+        ends: u64,
+        /// The count of jobs that the TMA loop's workers have claimed in one.
+        counter: u64,
+        groups: u32,
+        unused: u32,
     }
 }
 
@@ -168,6 +179,14 @@ argument_struct! {
         gate_bias: u64,
         gate_scale: u64,
         aux: MatrixArgs,
+        /// If not 0, the index into C, D and aux of each of the product's columns.
+        scatter: u64,
+        /// The number of those columns.
+        columns: u32,
+        /// Bytes from one group's bias to the next.
+        bias_pitch: u32,
+        scale_a_pitch: u32,
+        scale_b_pitch: u32,
     }
 }
 

@@ -16,6 +16,7 @@ use crate::{
         entry::Kernel,
         fusion::Fusion,
         reduce::slot_sides,
+        group_tiling::GroupTiling,
         repack::Repack,
         slicing,
     },
@@ -125,7 +126,7 @@ impl Declarations {
             Struct::of::<SchedulerArgs>(),
             Struct::of::<EpilogueArgs>(),
         ]);
-        self.with(json!({"gated": gated, "run_rows": 4}))
+        self.with(json!({"gated": gated, "run_rows": 4})).with(json!(GroupTiling::NONE))
     }
 
     fn for_solution(solution: &Solution, fusion: Fusion, target: Target) -> Self {
@@ -135,11 +136,12 @@ impl Declarations {
             .with_epilogue(solution.sum(), family.output, scalar, !family.gating.is_none())
             .with(json!({
                 "depth": solution.loop_depth(),
-            "sliced": solution.is_sliced(),
+                "sliced": solution.is_sliced(),
                 "block_rows": solution.result_tile()[0],
                 "separate_gate": family.gating == Gating::Separate,
                 "interleaved_gate": family.gating == Gating::Interleaved,
-            }));
+            }))
+            .with(json!(GroupTiling::of(solution)));
         all.types.push(("Input", solution.loop_family().input));
         all.structs.extend([Struct::of::<LoopArgs>(), Struct::of::<GemmArgs>()]);
         match &solution.design {

@@ -5,6 +5,7 @@ pub mod args;
 pub(crate) mod config;
 pub(crate) mod entry;
 pub(crate) mod fusion;
+pub(crate) mod group_tiling;
 pub(crate) mod reduce;
 pub(crate) mod repack;
 pub(crate) mod slicing;

@@ -54,7 +54,7 @@ impl Repack {
             transpose: false,
             column_pitch: bytes.next_multiple_of(if bytes > 256 { 128 } else { 16 }),
             columns: columns as u32,
-            entries: if broadcast { 1 } else { problem.batch as u32 },
+            entries: if broadcast { 1 } else { problem.entries(matrix) as u32 },
         }
     }
 

@@ -8,6 +8,7 @@ use crate::{
         dtype::DType,
         epilogue::{Axis, Gate},
         factor::Scaling,
+        groups::Groups,
         layout::Matrix,
         operands::{Coefficient, Operands},
         product::Problem,
@@ -29,6 +30,7 @@ impl EpilogueArgs {
             aux: MatrixArgs::new(problem, Matrix::Aux),
             flags,
             activation: problem.epilogue.activation as u32,
+            columns: problem.n as u32,
             ..Self::default()
         }
     }
@@ -41,6 +43,9 @@ impl EpilogueArgs {
         };
         (self.d.address, self.aux.address) = (operands.d, operands.aux);
         (self.bias, self.gate_bias) = (operands.bias, operands.gate_bias);
+        if let Some(groups) = problem.groups() {
+            self.bind_groups(groups, problem, operands);
+        }
         if operands.uses(problem, Matrix::C) {
             let (beta, address) = split(operands.beta);
             (self.beta_re, self.beta_im, self.beta_address) = (beta.re, beta.im, address);
@@ -54,5 +59,18 @@ impl EpilogueArgs {
             let interleaved = problem.epilogue.gate == Some(Gate::Interleaved);
             self.flags |= flag::when(interleaved && operands.gate < operands.a, flag::GATE_FIRST);
         }
+    }
+
+    /// A vector that the call lacks keeps a pitch of 0, so that its address is 0 for every group.
+    fn bind_groups(&mut self, groups: &Groups, problem: &Problem, operands: &Operands) {
+        self.scatter = operands.scatter;
+        let bias_bytes = problem.epilogue.bias.map_or(0, |bias| bias.dtype.bytes() as u32);
+        self.bias_pitch = groups.bias_stride * bias_bytes;
+        let pitch = |side: usize, scaling| {
+            let is_read = scaling != Scaling::None && operands.uses(problem, Matrix::A);
+            if is_read { groups.scale_strides[side] * size_of::<f32>() as u32 } else { 0 }
+        };
+        (self.scale_a_pitch, self.scale_b_pitch) =
+            (pitch(0, problem.a.scaling), pitch(1, problem.b.scaling));
     }
 }

@@ -4,7 +4,7 @@ use crate::{
     arch::Limits,
     kernel::{reduce::Reduction, repack::Repack, slicing},
     plan::schedule::Schedule,
-    problem::{layout::Matrix, product::Problem, region::Region},
+    problem::{groups::Grouping, layout::Matrix, product::Problem, region::Region},
     solution::derive::{Design, Solution},
 };
 
@@ -15,7 +15,7 @@ pub(super) const MAX_TILE_SPAN_BYTES: u32 = 1 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message is its variant's documentation")]
 pub enum Mismatch {
-    #[error("it is for other types, transposes or gating")]
+    #[error("it is for other types, transposes, gating or grouping")]
     Family,
     #[error("{axis} = {size} is not a multiple of {multiple}")]
     Multiple { axis: char, size: u64, multiple: u32 },
@@ -27,6 +27,8 @@ pub enum Mismatch {
     Offsets(Matrix),
     #[error("it has more tiles or chunks than a kernel can count")]
     Count,
+    #[error("its i32 sums could overflow, and groups take no split of k")]
+    Overflow,
     #[error("it needs {needed} threads; the device has {limit}")]
     Threads { needed: u32, limit: u32 },
     #[error("it needs {needed} bytes of LDS; the device has {limit}")]
@@ -54,17 +56,21 @@ pub struct Fit {
     pub partial_bytes: u64,
     /// Whether the copies are bf16 slices.
     pub sliced: bool,
+    /// Whether workers claim their jobs from a counter.
+    pub counts_jobs: bool,
 }
 
 impl Fit {
     /// The alignment of each part of the workspace.
     pub(crate) const PART_ALIGNMENT: u64 = 256;
 
-    /// The sizes of the workspace's parts: the factors' copies, the partial sums, and the slices' verdict.
+    /// The sizes of the workspace's parts: the factors' copies, the partial sums, and the slices'
+    /// verdict or the counter of jobs.
     pub(crate) fn part_bytes(&self) -> [u64; 5] {
         let [a, b, gate] = self.repacks.map(|repack| repack.map_or(0, |repack| repack.bytes()));
         let verdict = if self.sliced { slicing::VERDICT_BYTES } else { 0 };
-        [a, b, gate, self.partial_bytes, verdict]
+        let counter = if self.counts_jobs { size_of::<u32>() as u64 } else { 0 };
+        [a, b, gate, self.partial_bytes, verdict + counter]
             .map(|bytes| bytes.next_multiple_of(Self::PART_ALIGNMENT))
     }
 
@@ -151,7 +157,7 @@ impl Solution {
         if fit.schedule.shares > 0 && reduction > limits.threads {
             return Err(Mismatch::Threads { needed: reduction, limit: limits.threads });
         }
-        let exact = whole_tiles && !fit.repacks_any() && !self.is_edge_kernel();
+        let exact = whole_tiles && problem.groups().is_none() && !fit.repacks_any() && !self.is_edge_kernel();
         match fit.workspace_bytes() {
             needed if needed > workspace_limit => {
                 Err(Mismatch::Workspace { needed, limit: workspace_limit })
@@ -171,10 +177,15 @@ impl Solution {
             return Err(Mismatch::Count);
         }
         let schedule = Schedule::new(self, problem, workers).ok_or(Mismatch::Count)?;
+        let is_grouped = problem.groups().is_some();
+        if is_grouped && schedule.shares > 0 {
+            return Err(Mismatch::Overflow);
+        }
         let slot_bytes = u64::from(schedule.slot_bytes(self));
         Ok(Fit {
             exact: false,
             sliced: self.is_sliced() && repacks[0].is_some(),
+            counts_jobs: is_grouped && matches!(self.design, Design::Tma(_)),
             repacks,
             schedule,
             partial_bytes: u64::from(schedule.slots()) * slot_bytes,
@@ -237,8 +248,12 @@ impl Solution {
             let fits = copy.column_pitch.saturating_mul(self.loop_depth().into()) < 1 << 30;
             return if fits { Ok(Some(copy)) } else { Err(Mismatch::Offsets(matrix)) };
         }
+        let is_gathered = matrix == Matrix::B && self.family.grouping == Grouping::Gathered;
         match &self.design {
             Design::Thin(_) => Ok(None),
+            Design::Tma(_) if is_gathered && region.column_pitch.max(region.column_bytes) >= 1 << 31 => {
+                Err(Mismatch::Offsets(matrix))
+            }
             // Coordinates are 32-bit, and count each part of a complex element.
             Design::Tma(_) if region.column_bytes >= 1 << 33 => Err(Mismatch::Count),
             Design::Tma(tma) => {
@@ -256,8 +271,9 @@ impl Solution {
                     return Err(Mismatch::Alignment { matrix, bytes });
                 }
                 let columns = if operand.k_major { operand.rows } else { self.tile[2] };
+                let columns = if is_gathered { region.columns } else { columns.into() };
                 let in_reach =
-                    |pitch: u64| pitch.saturating_mul(columns.into()) < MAX_TILE_SPAN_BYTES.into();
+                    |pitch: u64| pitch.saturating_mul(columns) < MAX_TILE_SPAN_BYTES.into();
                 if whole_vectors && in_reach(region.column_pitch) {
                     Ok(None)
                 } else if staged.guarded && in_reach(repacks[0].column_pitch) {

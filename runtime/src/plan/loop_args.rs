@@ -19,7 +19,7 @@ impl MatrixArgs {
         let conjugated = matrix.is_factor() && op == Op::C;
         Self {
             ld: layout.ld,
-            stride: if problem.batch > 1 { layout.stride } else { 0 },
+            stride: if problem.entries(matrix) > 1 { layout.stride } else { 0 },
             flags: flag::when(problem.batching == Batching::Pointers, flag::POINTERS)
                 | flag::when(conjugated, flag::CONJUGATED),
             ..Self::default()
@@ -50,7 +50,8 @@ impl LoopArgs {
         });
         let k = fit.repacks[0].filter(|_| fit.sliced).map_or(problem.k as u32, |copy| copy.columns);
         let prefetch = if let Design::Tma(tma) = &solution.design { tma.prefetch } else { 0 };
-        Self { a, b, gate, k, prefetch }
+        let source_columns = problem.groups().and_then(|it| it.gather_from).unwrap_or(0);
+        Self { a, b, gate, k, prefetch, source_columns, ..Self::default() }
     }
 }
 
@@ -68,8 +69,6 @@ impl SchedulerArgs {
         let width = solution.tile_order.unsigned_abs().min(across);
         let [tile_m, tile_n] = schedule.tile;
         Self {
-            partials: 0,
-            verdict: 0,
             m: problem.m as u32,
             n: problem.n as u32,
             tile_m,
@@ -92,6 +91,8 @@ impl SchedulerArgs {
             share_iterations: Divisor::new(schedule.share_iterations),
             slot_rows: schedule.slot_sides()[0],
             slot_bytes: schedule.slot_bytes(solution),
+            groups: problem.groups().map_or(0, |_| problem.batch as u32),
+            ..Self::default()
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::{
     kernel::reduce::slot_sides,
     plan::spread::Spread,
-    problem::{dtype::DType, product::Problem},
+    problem::{dtype::DType, groups::Cut, product::Problem},
     solution::derive::{Solution, Split},
 };
 
@@ -56,7 +56,13 @@ impl Schedule {
         };
         let (tiles_m, tiles_n) =
             ((problem.m as u32).div_ceil(tile_m), (problem.n as u32).div_ceil(tile_n));
-        let tiles = (u64::from(tiles_m) * u64::from(tiles_n)).saturating_mul(entries);
+        // `kernels/groups.h` gives each group, and what lies past the last, a strip to spare.
+        let strips = |length: u64, side: u32| length / u64::from(side) + entries + 1;
+        let tiles = match problem.cut() {
+            Some(Cut::M) => strips(problem.m, tile_m) * u64::from(tiles_n),
+            Some(Cut::N) => strips(problem.n, tile_n) * u64::from(tiles_m),
+            _ => (u64::from(tiles_m) * u64::from(tiles_n)).saturating_mul(entries),
+        };
         let tiles = (tiles <= MAX_COUNT).then_some(tiles as u32)?;
         let iterations = (problem.k as u32).div_ceil(depth);
         let whole = Self {
@@ -125,6 +131,26 @@ impl Schedule {
             Split::Stream => workers_per_tile,
         };
         Split::Slices(wanted.max(iterations.div_ceil(MAX_I32_DEPTH / depth)))
+    }
+
+    /// What a grouped problem's jobs are likely to come to, as a schedule of
+    /// [its even groups](Problem::evenly_grouped). Real ones end half way through a tile, on average.
+    pub(crate) fn for_even_groups(mut self, problem: &Problem) -> Self {
+        let (Some(cut), even) = (problem.cut(), problem.evenly_grouped()) else { return self };
+        let count = match cut {
+            Cut::M => &mut self.tiles_m,
+            Cut::N => &mut self.tiles_n,
+            Cut::K => &mut self.iterations,
+        };
+        let groups = even.batch as f32;
+        let spare = if problem.batch > 1 { 0.5 } else { 0.0 };
+        let each = (*count as f32 / groups + spare).max(1.0);
+        *count = each.round() as u32;
+        if cut != Cut::K {
+            let across = if cut == Cut::M { self.tiles_n } else { self.tiles_m };
+            self.whole_tiles = (each * groups * across as f32) as u32;
+        }
+        self
     }
 
     /// Whole tiles and shares.

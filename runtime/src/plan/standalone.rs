@@ -33,6 +33,8 @@ pub enum NeedsRuntime {
     MainLoop,
     #[error("a launcher takes no gate and no aux")]
     Epilogue,
+    #[error("a launcher takes no groups")]
+    Groups,
     #[error("the emulator runs only inside Macrotile")]
     Emulated,
 }
@@ -108,6 +110,7 @@ impl Standalone {
         let reads_inputs = kernel.declarations(target).types.contains(&("Input", family.input));
         needs(target.emulated, NeedsRuntime::Emulated)?;
         needs(!reads_inputs, NeedsRuntime::Slices)?;
+        needs(!family.grouping.is_none(), NeedsRuntime::Groups)?;
         let [a, b] = [FactorRange::new(solution, 0)?, FactorRange::new(solution, 1)?];
         needs(solution.split != Split::None, NeedsRuntime::Split)?;
         needs(writes_aux || !family.gating.is_none(), NeedsRuntime::Epilogue)?;

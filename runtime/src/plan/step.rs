@@ -176,6 +176,12 @@ impl Step {
                 settle_store_path(&mut args.gemm.epilogue, problem, operands);
                 args.move_maps(setting.device.backend())?;
                 let blocks = args.gemm.scheduler.workers * self.kernel.footprint().cluster_blocks;
+                if setting.fit.counts_jobs {
+                    let bytes = size_of::<u32>();
+                    let clear = Command::Fill { address: call.parts.counter, bytes, value: 0 };
+                    // SAFETY: the counter is a part of the workspace.
+                    unsafe { setting.device.backend().enqueue(clear, call.stream)? };
+                }
                 // SAFETY: the arguments and their maps name only the operands and the workspace.
                 unsafe { self.enqueue(blocks, &args, call) }
             }
@@ -289,6 +295,8 @@ fn reduce_args(
 
 fn bind_main(args: &mut GemmArgs, Setting { problem, fit, .. }: &Setting, call: &Call) {
     args.epilogue.bind(problem, call.operands);
+    (args.scheduler.ends, args.scheduler.counter) = (call.operands.ends, call.parts.counter);
+    args.factors.gather = call.operands.gather;
     if !call.operands.uses(problem, Matrix::A) {
         args.factors.k = 0;
         return args.scheduler.drop_product();

@@ -7,6 +7,11 @@ use crate::{
 
 /// For A, whose gate goes with it, and for B.
 pub(super) fn evicts_first(problem: &Problem, fit: &Fit, cache_bytes: usize) -> [bool; 2] {
+    if problem.groups().is_some() {
+        let (even, mut fit) = (problem.evenly_grouped(), *fit);
+        fit.schedule = fit.schedule.for_even_groups(problem);
+        return evicts_first(&even, &fit, cache_bytes);
+    }
     let ([m, n, k], schedule) = (problem.product_sizes(), &fit.schedule);
     let (batch, input) = (problem.batch, problem.input());
     // Slices that all run at once read each line together, and their partial sums must outlast it.

@@ -5,7 +5,7 @@ use crate::{
     device::backend::{Backend, TensorShape},
     error::Result,
     kernel::args::{FactorMaps, GemmArgs, MatrixArgs, TensorMap, TmaArgs, flag},
-    problem::{dtype::DType, layout::Matrix, product::Problem},
+    problem::{dtype::DType, groups::Cut, layout::Matrix, product::Problem},
     solution::tma::{LINE_BYTES, STORE_COLUMNS, Tma},
 };
 
@@ -26,7 +26,8 @@ impl TmaArgs {
             backend.tensor_map(&shape(dtype, matrix, extent, problem.batch, window))
         };
         let factor = |matrix: Matrix, args: &MatrixArgs| -> Result<FactorMaps> {
-            if problem.k == 0 || !problem.has(matrix) {
+            let is_gathered = matrix == Matrix::B && gemm.factors.source_columns > 0;
+            if problem.k == 0 || !problem.has(matrix) || is_gathered {
                 return Ok(FactorMaps::default());
             }
             let (operand, k) = (&tma.operands[matrix.side()], u64::from(gemm.factors.k));
@@ -34,7 +35,13 @@ impl TmaArgs {
             let rows = problem.extent(matrix)[usize::from(stored_k_major)];
             let extent = if operand.k_major { [k, rows] } else { [rows, k] };
             let line = LINE_BYTES / input.real().bytes() as u32;
-            let lines = operand.lines / operand.sharers;
+            let lines = operand.load_lines;
+            if problem.cut() == Some(Cut::K) {
+                // Each column is also the start of an entry, so a load can count k from any of them.
+                let shifting = MatrixArgs { stride: if k > 1 { args.ld } else { 0 }, ..*args };
+                let whole = backend.tensor_map(&shape(input, shifting, extent, k, [line, lines]))?;
+                return Ok(FactorMaps { whole, rest: whole });
+            }
             let whole = describe(input, *args, extent, [line, lines])?;
             let rest = match rows as u32 % lines {
                 rest @ 1.. if operand.k_major => describe(input, *args, extent, [line, rest])?,
@@ -53,13 +60,14 @@ impl TmaArgs {
         let line = LINE_BYTES / problem.output.bytes() as u32;
         let loaded = (tma.c_boxes > 0).then_some([line, tma.operands[1].rows]);
         let epilogue = &mut args.gemm.epilogue;
+        let scatters = problem.groups().is_some_and(|groups| groups.scatter);
         for (matrix, window, matrix_args, map) in [
             (Matrix::C, loaded, &mut epilogue.c, &mut args.map_c),
             (Matrix::D, stored, &mut epilogue.d, &mut args.map_d),
             (Matrix::Aux, stored, &mut epilogue.aux, &mut args.map_aux),
         ] {
             if let Some(window) =
-                window.filter(|_| problem.has(matrix) && problem.suits_tma(matrix))
+                window.filter(|_| problem.has(matrix) && problem.suits_tma(matrix) && !scatters)
             {
                 *map = describe(problem.output, *matrix_args, [problem.m, problem.n], window)?;
                 matrix_args.flags |= flag::MAPPED;
@@ -73,11 +81,12 @@ impl TmaArgs {
         let GemmArgs { factors, epilogue, .. } = &self.gemm;
         let mapped =
             |matrix: &MatrixArgs| if matrix.flags & flag::MAPPED != 0 { matrix.address } else { 0 };
+        let b = if factors.gather == 0 { factors.b.address } else { 0 };
         let mut moves: [(&mut TensorMap, u64); 9] = [
             (&mut self.maps_a.whole, factors.a.address),
             (&mut self.maps_a.rest, factors.a.address),
-            (&mut self.maps_b.whole, factors.b.address),
-            (&mut self.maps_b.rest, factors.b.address),
+            (&mut self.maps_b.whole, b),
+            (&mut self.maps_b.rest, b),
             (&mut self.map_d, mapped(&epilogue.d)),
             (&mut self.map_c, mapped(&epilogue.c)),
             (&mut self.map_aux, mapped(&epilogue.aux)),

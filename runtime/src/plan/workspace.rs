@@ -23,6 +23,8 @@ pub(crate) struct Parts {
     pub partials: u64,
     /// For the verdict on any slices, and otherwise 0.
     pub verdict: u64,
+    /// For any counter of jobs, and otherwise 0.
+    pub counter: u64,
 }
 
 impl Workspace {
@@ -45,10 +47,11 @@ impl Workspace {
             return Err(Error::argument("workspace", format!("it overlaps {name}")));
         }
         let mut next = address.next_multiple_of(Fit::PART_ALIGNMENT);
-        let [a, b, gate, partials, verdict] = fit.part_bytes().map(|bytes| {
+        let [a, b, gate, partials, last] = fit.part_bytes().map(|bytes| {
             next += bytes;
             next - bytes
         });
-        Ok(Parts { copies: [a, b, gate], partials, verdict: if fit.sliced { verdict } else { 0 } })
+        let [verdict, counter] = [fit.sliced, fit.counts_jobs].map(|has| if has { last } else { 0 });
+        Ok(Parts { copies: [a, b, gate], partials, verdict, counter })
     }
 }

@@ -10,10 +10,11 @@ use crate::{
         dtype::DType,
         epilogue::Gating,
         factor::{Op, Trans},
+        groups::Grouping,
     },
 };
 
-/// The problems that one kernel can serve: their types, transposes and gating.
+/// The problems that one kernel can serve: their types, transposes, gating and grouping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "WrittenFamily")]
 pub struct Family {
@@ -27,9 +28,12 @@ pub struct Family {
     /// Whether the kernel computes two products, and how it finds the second.
     #[serde(skip_serializing_if = "Gating::is_none")]
     pub gating: Gating,
+    /// Whether the kernel finds its tiles in groups, and of what.
+    #[serde(skip_serializing_if = "Grouping::is_none")]
+    pub grouping: Grouping,
 }
 
-/// A file may leave the output type and the gating out.
+/// A file may leave the output type, the gating and the grouping out.
 #[derive(Deserialize)]
 struct WrittenFamily {
     r#type: DType,
@@ -37,21 +41,24 @@ struct WrittenFamily {
     trans: Trans,
     #[serde(default)]
     gating: Gating,
+    #[serde(default)]
+    grouping: Grouping,
 }
 
 impl From<WrittenFamily> for Family {
-    fn from(WrittenFamily { r#type: input, output, trans, gating }: WrittenFamily) -> Self {
-        Self { input, output: output.unwrap_or(input.default_output()), trans, gating }
+    fn from(WrittenFamily { r#type: input, output, trans, gating, grouping }: WrittenFamily) -> Self {
+        Self { input, output: output.unwrap_or(input.default_output()), trans, gating, grouping }
     }
 }
 
 impl Family {
     /// The family with the default output type.
     pub fn new(input: DType, trans: Trans) -> Self {
-        Self { input, output: input.default_output(), trans: trans.layout(), gating: Gating::None }
+        let (gating, grouping) = Default::default();
+        Self { input, output: input.default_output(), trans: trans.layout(), gating, grouping }
     }
 
-    /// Every family without a gate. Those with one are built only on request.
+    /// Every [plain](Self::plain) family. The others are built only on request.
     pub fn all() -> impl Iterator<Item = Self> {
         DType::INPUTS.into_iter().flat_map(|input| {
             let layouts = move |&output| {
@@ -64,6 +71,22 @@ impl Family {
     /// The family of the same types and transposes with another gating, or with none.
     pub fn with_gating(self, gating: Gating) -> Self {
         Self { gating, ..self }
+    }
+
+    /// The same with another grouping, or with none.
+    pub fn with_grouping(self, grouping: Grouping) -> Self {
+        Self { grouping, ..self }
+    }
+
+    /// The family of the same types and transposes with no gate and no groups.
+    pub fn plain(self) -> Self {
+        Self { gating: Gating::None, grouping: Grouping::None, ..self }
+    }
+
+    /// The same with each gating and each grouping, valid or not.
+    pub fn variants(self) -> impl Iterator<Item = Self> {
+        let gatings = move |grouping| Gating::ALL.map(|gating| Self { gating, grouping, ..self });
+        Grouping::ALL.into_iter().flat_map(gatings)
     }
 
     /// Families with the same value take about the same time with the same parameters.
@@ -94,6 +117,12 @@ impl Family {
             let rule = "only an A that is not transposed can have its gate's rows between its own";
             return Err(Error::argument("gate", rule));
         }
+        if !self.grouping.is_none() && input.is_complex() {
+            return Err(Error::argument("type", format!("{input} takes no groups")));
+        }
+        if self.grouping == Grouping::Gathered && self.trans.1 != Op::N {
+            return Err(Error::argument("b", "to be gathered, it must be contiguous along k"));
+        }
         Ok(())
     }
 }
@@ -105,6 +134,11 @@ impl fmt::Display for Family {
             write!(f, " to {}", self.output)?;
         }
         write!(f, " {}", self.trans)?;
+        match self.grouping {
+            Grouping::None => {}
+            Grouping::Gathered => f.write_str(" gathered")?,
+            cut => write!(f, " grouped by {cut}")?,
+        }
         f.write_str(match self.gating {
             Gating::None => "",
             Gating::Separate => " gated",

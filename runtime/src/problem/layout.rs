@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::problem::groups::{Cut, Groups};
+
 /// How the entries of a batch are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Batching {
@@ -13,6 +15,9 @@ pub enum Batching {
     /// Each matrix address points at a device array of `batch` addresses. The columns of A and
     /// of B may overlap.
     Pointers,
+    /// Entries are groups of different sizes. A matrix that each group
+    /// [has to itself](Matrix::repeats_for) is strided, and the other strides do not matter.
+    Grouped(Groups),
 }
 
 /// How one column-major matrix lies in memory.
@@ -80,6 +85,15 @@ impl Matrix {
     /// Whether a call writes it.
     pub fn is_result(self) -> bool {
         matches!(self, Self::D | Self::Aux)
+    }
+
+    /// Whether each group has one to itself. It has a part of any other matrix.
+    pub fn repeats_for(self, cut: Cut) -> bool {
+        match self {
+            Self::A | Self::Gate => cut == Cut::N,
+            Self::B => cut == Cut::M,
+            Self::C | Self::D | Self::Aux => cut == Cut::K,
+        }
     }
 
     /// A factor's index in arrays that describe the two sides of the product. The gate is on A's.

@@ -5,6 +5,7 @@ pub(crate) mod dtype;
 pub(crate) mod epilogue;
 pub(crate) mod factor;
 pub(crate) mod family;
+pub(crate) mod groups;
 pub(crate) mod layout;
 mod names;
 pub(crate) mod operands;

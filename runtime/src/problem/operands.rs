@@ -8,6 +8,7 @@ use crate::{
         dtype::DType,
         epilogue::Gate,
         factor::Scaling,
+        groups::{Cut, Groups},
         layout::{Batching, Layout, Matrix},
         product::Problem,
         region::Region,
@@ -84,6 +85,12 @@ pub struct Operands {
     pub scale_b: u64,
     /// The gate's scales, which a gated problem needs if A has scales.
     pub gate_scale: u64,
+    /// An i32 for each of the [`Groups`]: where it ends.
+    pub ends: u64,
+    /// An i32 for each of the product's n columns: which of B's it multiplies.
+    pub gather: u64,
+    /// An i32 for each of them: which column of C, D and `aux` is its own. Each must occur once.
+    pub scatter: u64,
 }
 
 impl Operands {
@@ -103,6 +110,9 @@ impl Operands {
             scale_a: 0,
             scale_b: 0,
             gate_scale: 0,
+            ends: 0,
+            gather: 0,
+            scatter: 0,
         }
     }
 
@@ -198,20 +208,26 @@ impl Operands {
         result == Matrix::D
             && self.c == self.d
             && (problem.n == 1 || problem.c.ld == problem.d.ld)
-            && (problem.batch == 1 || problem.c.stride == problem.d.stride)
+            && (problem.entries(result) == 1 || problem.c.stride == problem.d.stride)
     }
 
     /// The name, address, length and type of each vector and device scalar that the call has.
     fn vectors(&self, problem: &Problem) -> impl Iterator<Item = (&'static str, u64, u64, DType)> {
         let gated = problem.epilogue.gate.is_some();
+        let groups = problem.groups().unwrap_or(const { &Groups::new(Cut::N) });
+        let before_last_group = |stride| problem.batch.saturating_sub(1) * u64::from(stride);
         let bias = |name, address| {
             let bias = problem.epilogue.bias?;
-            Some((name, address, problem.axis_length(bias.axis), bias.dtype))
+            let length = before_last_group(groups.bias_stride) + problem.axis_length(bias.axis);
+            Some((name, address, length, bias.dtype))
         };
-        let scale = |name, address, scaling, length| match scaling {
-            Scaling::None => None,
-            Scaling::Tensor => Some((name, address, 1, DType::F32)),
-            Scaling::Vector => Some((name, address, length, DType::F32)),
+        let scale = |name, address, side: usize| {
+            let own = match [problem.a.scaling, problem.b.scaling][side] {
+                Scaling::None => return None,
+                Scaling::Tensor => 1,
+                Scaling::Vector => problem.sizes()[side],
+            };
+            Some((name, address, before_last_group(groups.scale_strides[side]) + own, DType::F32))
         };
         let scalar = |name, scalar| match scalar {
             Coefficient::Host(_) => None,
@@ -220,11 +236,14 @@ impl Operands {
         [
             bias("bias", self.bias),
             bias("gate_bias", self.gate_bias).filter(|_| gated),
-            scale("scale_a", self.scale_a, problem.a.scaling, problem.m),
-            scale("scale_b", self.scale_b, problem.b.scaling, problem.n),
-            scale("gate_scale", self.gate_scale, problem.a.scaling, problem.m).filter(|_| gated),
+            scale("scale_a", self.scale_a, 0),
+            scale("scale_b", self.scale_b, 1),
+            scale("gate_scale", self.gate_scale, 0).filter(|_| gated),
             scalar("alpha", self.alpha),
             scalar("beta", self.beta),
+            problem.groups().map(|_| ("ends", self.ends, problem.batch, DType::I32)),
+            groups.gather_from.map(|_| ("gather", self.gather, problem.n, DType::I32)),
+            groups.scatter.then_some(("scatter", self.scatter, problem.n, DType::I32)),
         ]
         .into_iter()
         .flatten()
@@ -258,6 +277,9 @@ impl Operands {
             ("scale_a", self.scale_a, scales_a),
             ("scale_b", self.scale_b, problem.b.scaling != Scaling::None),
             ("gate_scale", self.gate_scale, gated && scales_a),
+            ("ends", self.ends, problem.groups().is_some()),
+            ("gather", self.gather, problem.groups().is_some_and(|it| it.gather_from.is_some())),
+            ("scatter", self.scatter, problem.groups().is_some_and(|it| it.scatter)),
         ];
         if let Some((name, ..)) = optional.iter().find(|&&(_, address, has)| address != 0 && !has) {
             return Err(Error::argument(name, "it is given, but the problem has none"));

@@ -9,6 +9,7 @@ use crate::{
         epilogue::{Activation, Axis, Epilogue, Gate, Gating},
         factor::{Factor, Op, Scaling, Trans},
         family::Family,
+        groups::{Cut, Grouping, Groups},
         layout::{Batching, Layout, Matrix},
         region::Region,
     },
@@ -23,7 +24,7 @@ pub struct Problem {
     pub n: u64,
     /// The length of each sum.
     pub k: u64,
-    /// The number of products.
+    /// The number of products, or of groups.
     pub batch: u64,
     /// How batch entries are found.
     pub batching: Batching,
@@ -67,13 +68,51 @@ impl Problem {
 
     /// The same for any family.
     pub fn of_family(family: Family, sizes: [u64; 3]) -> Self {
-        Self { output: family.output, ..Self::new(family.input, family.trans, sizes) }
-            .with_gating(family.gating)
+        let dense = Self { output: family.output, ..Self::new(family.input, family.trans, sizes) };
+        let gather_from = (family.grouping == Grouping::Gathered).then_some(dense.n as u32);
+        let groups = family.grouping.cut().map(|cut| Groups { gather_from, ..Groups::new(cut) });
+        let batching = groups.map_or(dense.batching, Batching::Grouped);
+        Self { batching, ..dense }.with_gating(family.gating)
     }
 
-    /// The same with `batch` entries, strided unless there is at most one.
+    /// The same with `batch` entries, strided unless there is at most one or they are groups.
     pub fn with_batch(self, batch: u64) -> Self {
-        Self { batch, batching: if batch > 1 { Batching::Strided } else { self.batching }, ..self }
+        let is_strided = batch > 1 && self.groups().is_none();
+        Self { batch, batching: if is_strided { Batching::Strided } else { self.batching }, ..self }
+    }
+
+    /// The same with one of its sizes cut into `count` groups.
+    pub fn with_groups(self, groups: Groups, count: u64) -> Self {
+        Self { batch: count, batching: Batching::Grouped(groups), ..self }
+    }
+
+    /// How it is grouped, if it is.
+    pub fn groups(&self) -> Option<&Groups> {
+        if let Batching::Grouped(groups) = &self.batching { Some(groups) } else { None }
+    }
+
+    /// The size that is cut into groups, if one is.
+    pub fn cut(&self) -> Option<Cut> {
+        self.groups().map(|groups| groups.cut)
+    }
+
+    /// The strided batch that a grouped problem comes to if the groups that are likely to have
+    /// anything are of one size. Any other problem stays as it is.
+    pub fn evenly_grouped(&self) -> Self {
+        let Some(cut) = self.cut() else { return *self };
+        let (mut sizes, groups) = (self.sizes(), self.batch.max(1));
+        let length = sizes[cut as usize];
+        // Sizes are taken to be geometric. An empty group of k still has a D to write.
+        let likely = (groups.saturating_mul(length)).div_ceil(groups.saturating_add(length)).max(1);
+        let batch = if cut == Cut::K { groups } else { likely };
+        sizes[cut as usize] = length.div_ceil(batch);
+        let [m, n, k] = sizes;
+        Self { m, n, k, batch, batching: Batching::Strided, ..*self }
+    }
+
+    /// The batch entries that a matrix has.
+    pub fn entries(&self, matrix: Matrix) -> u64 {
+        if self.cut().is_some_and(|cut| !matrix.repeats_for(cut)) { 1 } else { self.batch }
     }
 
     /// The same with another leading dimension, and the batch stride that goes with it.
@@ -112,10 +151,11 @@ impl Problem {
         Trans(self.a.op, self.b.op)
     }
 
-    /// The types, transposes and gating.
+    /// The types, transposes, gating and grouping.
     pub fn family(&self) -> Family {
         let (trans, gating) = (self.trans().layout(), self.epilogue.gating());
-        Family { input: self.input(), output: self.output, trans, gating }
+        let grouping = self.groups().map_or(Grouping::None, Groups::grouping);
+        Family { input: self.input(), output: self.output, trans, gating, grouping }
     }
 
     /// m, n and k.
@@ -137,7 +177,7 @@ impl Problem {
     pub fn flops(&self) -> f64 {
         let per_product = if self.input().is_complex() { 8.0 } else { 2.0 };
         let [m, n, k] = self.product_sizes().map(|size| size as f64);
-        per_product * m * n * k * self.batch as f64
+        per_product * m * n * k * if self.groups().is_some() { 1.0 } else { self.batch as f64 }
     }
 
     /// How many matrices of D's size are read or written: D, and any C and `aux`.
@@ -147,6 +187,9 @@ impl Problem {
 
     /// The bytes of all the matrices: the least that must cross the memory bus.
     pub fn traffic_bytes(&self) -> f64 {
+        if self.groups().is_some() {
+            return self.evenly_grouped().traffic_bytes();
+        }
         let [rows, n, k] = self.product_sizes().map(|size| size as f64);
         let inputs = (rows + n) * k * self.input().bytes() as f64;
         let output = self.m as f64 * n * self.output.bytes() as f64;
@@ -212,7 +255,7 @@ impl Problem {
     }
 
     /// A matrix's rows and columns as stored, before its operation. A's include those of an
-    /// interleaved gate.
+    /// interleaved gate, and B's are all those that can be gathered.
     pub fn extent(&self, matrix: Matrix) -> [u64; 2] {
         match matrix {
             Matrix::A if self.epilogue.gate == Some(Gate::Interleaved) => {
@@ -220,7 +263,9 @@ impl Problem {
             }
             Matrix::A | Matrix::Gate if self.a.op == Op::N => [self.m, self.k],
             Matrix::A | Matrix::Gate => [self.k, self.m],
-            Matrix::B if self.b.op == Op::N => [self.k, self.n],
+            Matrix::B if self.b.op == Op::N => {
+                [self.k, self.groups().and_then(|it| it.gather_from).map_or(self.n, u64::from)]
+            }
             Matrix::B => [self.n, self.k],
             _ => [self.m, self.n],
         }
@@ -236,7 +281,7 @@ impl Problem {
             column_bytes: bytes(rows),
             columns,
             column_pitch: bytes(layout.ld),
-            entries: if pointers { self.batch.min(1) } else { self.batch },
+            entries: if pointers { self.batch.min(1) } else { self.entries(matrix) },
             entry_pitch: bytes(layout.stride),
         }
     }
@@ -275,6 +320,9 @@ impl Problem {
         }
         if self.batching == Batching::Single && self.batch > 1 {
             return Err(Error::argument("batch", "more than one entry needs strides or pointers"));
+        }
+        if let Some(groups) = self.groups() {
+            groups.validate(self.batch, self.n)?;
         }
         self.matrices().try_for_each(|matrix| self.validate_layout(matrix))?;
         self.validate_epilogue()
@@ -358,7 +406,11 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let family = Family { trans: self.trans(), ..self.family() };
         write!(f, "{family} {}x{}x{}", self.m, self.n, self.k)?;
-        if self.batch != 1 {
+        if let Some(groups) = self.groups() {
+            write!(f, " in {} groups", self.batch)?;
+            groups.gather_from.map_or(Ok(()), |from| write!(f, " from {from} columns"))?;
+            f.write_str(if groups.scatter { " scattered" } else { "" })?;
+        } else if self.batch != 1 {
             write!(f, " batch {}", self.batch)?;
         }
         for matrix in self.matrices() {

@@ -1,7 +1,7 @@
 //! What the selector is told: candidate recipes, and tuned tables.
 
 use crate::{
-    problem::family::Family,
+    problem::{epilogue::Gating, family::Family},
     select::{logic::Logic, named::NamedCosts},
     solution::parameters::Parameters,
 };
@@ -32,6 +32,15 @@ impl Catalog {
             logic.solutions.retain(|stored| !stored.parameters.is_optional());
         }
         self
+    }
+
+    /// A gated or grouped kernel does much the work of the plain one with its tile. So recipes
+    /// serve both gatings, and a grouped family that has none of its own takes the plain one's.
+    pub fn recipes_for(&self, family: Family) -> impl Iterator<Item = &Recipe> {
+        let naming = move |family| self.recipes.iter().filter(move |it| it.families.contains(&family));
+        let ungated = family.with_gating(Gating::None);
+        let has_own = family.grouping.is_none() || naming(ungated).next().is_some();
+        naming(if has_own { ungated } else { family.plain() })
     }
 
     /// The passes' fitted costs for a family, each from the last table that has it.

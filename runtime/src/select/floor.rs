@@ -26,15 +26,16 @@ pub(super) struct Demand {
 
 impl Demand {
     pub(super) fn new(problem: &Problem, inputs: &[Option<Input>; 3]) -> Self {
-        let ([m, n, k], batch) =
-            (problem.product_sizes().map(|size| size as f32), problem.batch as f32);
+        // Groups are few enough to price every candidate, so they get the bound of no entries.
+        let batch = if problem.groups().is_some() { 0.0 } else { problem.batch as f32 };
+        let [m, n, k] = problem.product_sizes().map(|size| size as f32);
         let repacked =
             inputs.iter().flatten().filter(|_| !problem.is_empty()).map(Input::least_tma_copy);
         Self {
             sizes: [m, n, k],
             batch,
             row_megabytes: k * batch * problem.input().bytes() as f32 * 1e-6,
-            output_megabytes: output_megabytes(problem),
+            output_megabytes: output_megabytes(problem) * batch.min(1.0),
             uncached_share: uncached_share((m + n) * k * problem.input().bytes() as f32 * 1e-6),
             repacked_megabytes: repacked.map(|bytes| bytes as f32 * 1e-6).sum(),
         }

@@ -6,9 +6,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     arch::Limits,
-    kernel::reduce::Reduction,
+    kernel::{group_tiling::GroupTiling, reduce::Reduction},
     plan::fit::Fit,
-    problem::{layout::Matrix, product::Problem},
+    problem::{groups::Cut, layout::Matrix, product::Problem},
     solution::derive::{Design, Solution},
 };
 
@@ -120,6 +120,33 @@ impl Work {
     /// Counts the work.
     #[inline(always)]
     pub fn new(solution: &Solution, problem: &Problem, fit: &Fit, limits: &Limits) -> Self {
+        match problem.cut() {
+            None => Self::of_batch(solution, problem, fit, limits),
+            Some(cut) => Self::of_groups(solution, problem, cut, fit, limits),
+        }
+    }
+
+    /// Only the device knows the groups' sizes, so this is the work of likely ones.
+    #[inline(never)]
+    fn of_groups(solution: &Solution, problem: &Problem, cut: Cut, fit: &Fit, limits: &Limits) -> Self {
+        let schedule = fit.schedule.for_even_groups(problem);
+        let work = Self::of_batch(solution, &problem.evenly_grouped(), &Fit { schedule, ..*fit }, limits);
+        let mut terms: Terms = bytemuck::cast(work.0);
+        let GroupTiling { strip, strip_step, .. } = GroupTiling::of(solution);
+        if strip_step < strip {
+            // The tile narrows, so its arithmetic is that of the columns that it has.
+            let strips = (schedule.whole_tiles / schedule.tiles_m.max(1)).max(1) as f32;
+            let columns = problem.sizes()[cut as usize] as f32 / strips + strip_step as f32 / 2.0;
+            let share = (columns / strip as f32).min(1.0);
+            for term in [&mut terms.iterations, &mut terms.mean_iterations, &mut terms.tiles] {
+                *term *= share;
+            }
+        }
+        terms.into()
+    }
+
+    #[inline(always)]
+    fn of_batch(solution: &Solution, problem: &Problem, fit: &Fit, limits: &Limits) -> Self {
         let schedule = &fit.schedule;
         let busiest = |lanes: u32| {
             let (whole, shares) = (

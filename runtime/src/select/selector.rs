@@ -15,7 +15,7 @@ use crate::{
     arch::{Arch, Limits, Target},
     error::{Error, Result},
     plan::fit::{Fit, Input, Mismatch},
-    problem::{dtype::DType, epilogue::Gating, family::Family, product::Problem},
+    problem::{dtype::DType, family::Family, product::Problem},
     select::{
         catalog::Catalog,
         floor::{Demand, Floors},
@@ -80,8 +80,7 @@ impl Selector {
         for logic in catalog.logic.extract_if(.., |logic| !logic.serves(target)) {
             crate::warn!("skipping logic for {}, because the target is {target}", logic.target());
         }
-        let families =
-            Family::all().flat_map(|family| Gating::ALL.map(|it| family.with_gating(it)));
+        let families = Family::all().flat_map(Family::variants);
         let tables = families.map(|family| (family, Default::default())).collect();
         Self { arch: target.arch, limits, catalog, tables, batch_invariant: false.into() }
     }

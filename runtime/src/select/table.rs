@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::{
     arch::{Arch, Limits},
-    problem::{epilogue::Gating, family::Family, product::Problem},
+    problem::{family::Family, product::Problem},
     select::{
         catalog::Catalog,
         conditions::{Conditions, Match},
@@ -53,8 +53,9 @@ impl Candidate {
 
     /// Takes note of what its compiled code spills. Returns whether that made it dearer.
     pub(crate) fn charge_for_spills(&self, spills: u32) -> bool {
-        // A timing includes them, but a gated kernel only borrows the plain one's timing.
-        let timed = self.fitted.is_some() && self.solution.family.gating.is_none();
+        // A timing includes them, but a gated or grouped kernel may only borrow the plain one's.
+        let family = self.solution.family;
+        let timed = self.fitted.is_some() && family == family.plain();
         !timed && self.spills.fetch_max(spills, Ordering::Relaxed) < spills
     }
 
@@ -102,9 +103,7 @@ impl Table {
                 table.candidates.len() - 1
             })
         };
-        // A gated kernel does the work of the plain one with its tile, so recipes serve both.
-        let plain = family.with_gating(Gating::None);
-        for recipe in catalog.recipes.iter().filter(|recipe| recipe.families.contains(&plain)) {
+        for recipe in catalog.recipes_for(family) {
             for solution in Solution::twins(arch, family, &recipe.parameters).unwrap_or_default() {
                 add(&mut table, solution);
             }
@@ -194,9 +193,14 @@ fn fitted_costs<'a>(
     family: Family,
 ) -> HashMap<Parameters, &'a NamedCosts> {
     let mut stored: Vec<_> = catalog.logic.iter().flat_map(|logic| &logic.solutions).collect();
-    stored.retain(|stored| stored.family.cost_class().0 == family.cost_class().0);
+    stored.retain(|LogicSolution { family: timed, .. }| {
+        timed.cost_class().0 == family.cost_class().0
+            && (timed.grouping.is_none() || timed.grouping == family.grouping)
+    });
     // The last one inserted wins, and a stable sort keeps later tables last.
-    stored.sort_by_key(|stored| stored.family.cost_class() == family.cost_class());
+    stored.sort_by_key(|LogicSolution { family: timed, .. }| {
+        (timed.grouping == family.grouping, timed.cost_class() == family.cost_class())
+    });
     let ours = |stored: &'a LogicSolution| {
         let costs = stored.costs.as_ref()?;
         Some((Solution::new(arch, family, &stored.parameters).ok()?.parameters.unsplit(), costs))

@@ -9,6 +9,7 @@ use crate::{
         epilogue::Gating,
         factor::{Op, Trans},
         family::Family,
+        groups::Grouping,
         product::Problem,
     },
     solution::{
@@ -111,7 +112,8 @@ impl Solution {
     /// The candidates that `given` stands for: the exact-fit kernel and its guarded twin.
     pub fn twins(arch: Arch, family: Family, given: &Parameters) -> Result<Vec<Self>, Refusal> {
         let guarded = Self::new(arch, family, given)?;
-        if given.guarded.is_some() || !matches!(guarded.design, Design::Staged(_)) {
+        let is_staged = matches!(guarded.design, Design::Staged(_));
+        if given.guarded.is_some() || !is_staged || !family.grouping.is_none() {
             return Ok(vec![guarded]);
         }
         let exact = Parameters { guarded: Some(false), ..guarded.parameters };
@@ -151,6 +153,9 @@ impl Solution {
         let family = Family { trans: family.trans.layout(), ..family };
         family.validate().map_err(|error| Refusal { key: "type", rule: error.to_string() })?;
         check_ranges(given)?;
+        if !family.grouping.is_none() {
+            check_for_groups(given)?;
+        }
         let rows = given.macro_tile[0];
         let halves = rows.is_multiple_of(family.gating.products());
         require!(halves, "macro_tile", "a gate takes half of m, and {rows} is odd");
@@ -186,6 +191,11 @@ impl Solution {
             Gating::None => label,
             Gating::Separate => format!("{label}_gated"),
             Gating::Interleaved => format!("{label}_gated_interleaved"),
+        };
+        let label = match family.grouping {
+            Grouping::None => label,
+            Grouping::Gathered => format!("{label}_gathered"),
+            cut => format!("{label}_groups{cut}"),
         };
         let [m, n, k] = macro_tile;
         let Family { input, output, trans, .. } = family;
@@ -257,8 +267,8 @@ impl Solution {
     }
 
     /// Solutions with the same key share one set of fitted costs.
-    pub fn cost_key(&self) -> ((DType, usize), Parameters) {
-        (self.family.cost_class(), self.parameters.unsplit())
+    pub fn cost_key(&self) -> ((DType, usize), Grouping, Parameters) {
+        (self.family.cost_class(), self.family.grouping, self.parameters.unsplit())
     }
 
     /// Whether this is one of [`Self::edge_kernels`].
@@ -336,6 +346,16 @@ impl Solution {
         let units = if cluster > 2 { limits.compute_units * 10 / 11 } else { limits.compute_units };
         (units * self.resident_blocks / cluster).max(1)
     }
+}
+
+/// The host does not know the groups' sizes, so nothing may rest on them.
+fn check_for_groups(given: &Parameters) -> Result<(), Refusal> {
+    require!(given.guarded != Some(false), "guarded", "a group can end anywhere in a tile");
+    require!(given.stream_k != Some(true), "stream_k", "groups take no split of k");
+    require!(given.split_k.unwrap_or(1) == 1, "split_k", "groups take no split of k");
+    require!(given.slices != Some(true), "slices", "they take no groups");
+    require!(given.main_loop != Some(MainLoop::Thin), "main_loop", "the thin loop takes no groups");
+    Ok(())
 }
 
 /// Bounds that keep all later arithmetic far from overflow.

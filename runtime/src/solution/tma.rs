@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     arch::{Arch, Footprint},
-    problem::{dtype::DType, epilogue::Gating, family::Family},
+    problem::{dtype::DType, epilogue::Gating, family::Family, groups::{Cut, Grouping}},
     solution::{
         main_loop::{Derived, check_lds, lds_share},
         parameters::{MainLoop, Parameters, Refusal, require},
@@ -20,6 +20,10 @@ pub(crate) const STORE_COLUMNS: u32 = 16;
 const WARP_STAGING_BYTES: u32 = 4096;
 /// Room for the barriers of up to 16 stages.
 const BARRIER_BYTES: u32 = 256;
+/// Room for the queue of a grouped product's tiles, and its barriers.
+const QUEUE_BYTES: u32 = 768;
+/// The size of a tile in that queue.
+const QUEUE_PLACE_BYTES: u32 = 32;
 
 /// How one operand's tile lies in shared memory: boxes of 128-byte lines.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -33,6 +37,8 @@ pub struct TmaOperand {
     pub boxes: u32,
     /// Lines in a box.
     pub lines: u32,
+    /// The lines that one load takes.
+    pub load_lines: u32,
     /// From one box to the next.
     pub box_bytes: u32,
     /// Blocks of the cluster that share the tile. Each loads a slice of every box's lines.
@@ -54,6 +60,9 @@ pub struct Tma {
     pub register_transpose: bool,
     /// wgmma's n: the tile's side that is not cut into slabs of 64.
     pub width: u32,
+    /// In groups of n, the steps in which that narrows to fit a group, if it can.
+    #[serde(skip)]
+    pub narrowing_step: Option<u32>,
     /// Multiplying warpgroups.
     pub groups: u32,
     /// Slabs for each warpgroup.
@@ -74,6 +83,12 @@ pub struct Tma {
     pub warp_staging_bytes: u32,
     /// Where the barriers start, after those.
     pub barrier_offset: u32,
+    /// Where a grouped product's queue of tiles starts, after the barriers.
+    pub queue_offset: u32,
+    /// The tiles that it holds.
+    pub queue_places: u32,
+    /// Where its own barriers start.
+    pub queue_barrier_offset: u32,
     /// Whether some store path takes results straight from the accumulators.
     pub stores_from_accumulators: bool,
     /// The rows of D in one TMA store; 0 if the kernel has none.
@@ -124,6 +139,14 @@ impl Tma {
             given.guarded != Some(false),
             "guarded",
             "the tma loop's guards are free, so it always has them"
+        );
+
+        let (cut, gathers) = (family.grouping.cut(), family.grouping == Grouping::Gathered);
+        require!(cut.is_none() || input.bytes() < 8, "main_loop", "the tma loop has no groups of {input}");
+        require!(
+            cut != Some(Cut::K) || input.bytes() == 2,
+            "main_loop",
+            "wgmma reads {input} only along k, where TMA cannot start or stop at a group's end"
         );
 
         let [tile_m, tile_n, depth] = given.macro_tile;
@@ -203,7 +226,8 @@ impl Tma {
             _ if register_transpose => 32 + 16 * slabs,
             _ => 32,
         };
-        let evenly = arch.registers_per_lane((4 * groups + 1) * occupancy);
+        let feeding_waves = if gathers { 4 } else { 1 };
+        let evenly = arch.registers_per_lane((4 * groups + feeding_waves) * occupancy);
         let output_bytes = family.output.bytes() as u32;
         let result_rows = tile_m / family.gating.products();
         let storable = matches!(output_bytes, 2 | 4);
@@ -215,7 +239,7 @@ impl Tma {
         let wanted = sums + others + (24 + held).max(40);
         // One wgmma must fit in the registers that a thread starts with.
         let rebalance = occupancy == 1 && groups > 1 && wanted > evenly && width / 2 + 32 <= evenly;
-        let producer_registers = if groups == 3 { 56 } else { 40 };
+        let producer_registers = if groups == 3 || (gathers && tile_n > 128) { 56 } else { 40 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };
         require!(
@@ -233,11 +257,19 @@ impl Tma {
             cluster_m * cluster_n
         );
         let mut stage_bytes = 0;
+        let narrows = swapped
+            && cut == Some(Cut::N)
+            && (family.trans.k_major()[1] || input.bytes() != 2)
+            && !register_transpose
+            && width.is_multiple_of(16)
+            && width > 16;
+        // Each block gathers for itself.
+        let b_sharers = if gathers { 1 } else { cluster_m };
         let operands =
-            [(0, tile_m, cluster_n), (1, tile_n, cluster_m)].map(|(side, rows, sharers)| {
+            [(0, tile_m, cluster_n), (1, tile_n, b_sharers)].map(|(side, rows, sharers)| {
                 let either_way =
                     !matches!(input.bytes(), 1 | 4) || (register_transpose && side == tall_side);
-                let k_major = family.trans.k_major()[side] || !either_way;
+                let k_major = (family.trans.k_major()[side] && cut != Some(Cut::K)) || !either_way;
                 let matrices = if side == 0 && family.gating == Gating::Separate { 2 } else { 1 };
                 let rows = rows / matrices;
                 let (boxes, lines) =
@@ -245,7 +277,11 @@ impl Tma {
                 let box_bytes = if k_major { matrices } else { 1 } * lines * LINE_BYTES;
                 let offset_bytes = stage_bytes;
                 stage_bytes += matrices * boxes * lines * LINE_BYTES;
-                TmaOperand { k_major, rows, boxes, lines, box_bytes, sharers, offset_bytes }
+                let load_lines = match narrows && side == 1 {
+                    true => if lines.is_multiple_of(32) { 32 } else { 16 },
+                    false => lines / sharers,
+                };
+                TmaOperand { k_major, rows, boxes, lines, load_lines, box_bytes, sharers, offset_bytes }
             });
         let a = &operands[0];
         require!(
@@ -270,8 +306,9 @@ impl Tma {
             );
         }
 
-        let (fixed_bytes, share) =
-            (4 * groups * WARP_STAGING_BYTES + BARRIER_BYTES, lds_share(arch, occupancy));
+        let queue_bytes = if cut.is_some() { QUEUE_BYTES } else { 0 };
+        let fixed_bytes = 4 * groups * WARP_STAGING_BYTES + BARRIER_BYTES + queue_bytes;
+        let share = lds_share(arch, occupancy);
         let stages =
             given.stages.unwrap_or((share.saturating_sub(fixed_bytes) / stage_bytes).clamp(2, 12));
         require!(stages >= 2, "stages", "the tma loop needs at least 2, not {stages}");
@@ -283,9 +320,11 @@ impl Tma {
         let c_boxes_per_stage = stage_bytes / (tile_n * LINE_BYTES);
         let takes_c = stores_from_accumulators
             && !gated
+            && !gathers
             && family.output != I32
             && tile_n <= 256
             && c_boxes <= stages * c_boxes_per_stage;
+        let (queue_offset, queue_places) = (lds_bytes - queue_bytes, stages + 2);
         let waves = if swapped { [4 * groups, 1] } else { [1, 4 * groups] };
         Ok(Derived {
             numbers: Self {
@@ -293,6 +332,7 @@ impl Tma {
                 swapped,
                 register_transpose,
                 width,
+                narrowing_step: narrows.then_some(16),
                 groups,
                 slabs,
                 cluster_m,
@@ -302,7 +342,10 @@ impl Tma {
                 gate_offset_bytes,
                 staging_offset: stages * stage_bytes,
                 warp_staging_bytes: WARP_STAGING_BYTES,
-                barrier_offset: lds_bytes - BARRIER_BYTES,
+                barrier_offset: queue_offset - BARRIER_BYTES,
+                queue_offset,
+                queue_places,
+                queue_barrier_offset: queue_offset + queue_places * QUEUE_PLACE_BYTES,
                 stores_from_accumulators,
                 store_rows: store_rows.unwrap_or(0),
                 c_boxes: if takes_c { c_boxes } else { 0 },
@@ -315,7 +358,7 @@ impl Tma {
             },
             footprint: Footprint {
                 // Registers move only between whole warpgroups.
-                threads: 128 * groups + if rebalance { 128 } else { 32 },
+                threads: 128 * groups + if rebalance { 128 } else { 32 * feeding_waves },
                 lds_bytes,
                 cluster_blocks: cluster_m * cluster_n,
             },
