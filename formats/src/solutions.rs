@@ -133,7 +133,12 @@ impl FamilyChoices {
         }
         let default = node.get("output").and_then(Node::as_text) == Some("default");
         let outputs = if default { Some(Vec::new()) } else { distinct(node, "output")? };
-        Ok(Self { inputs, outputs, trans: distinct(node, "trans")?, groupings: distinct(node, "grouping")? })
+        Ok(Self {
+            inputs,
+            outputs,
+            trans: distinct(node, "trans")?,
+            groupings: distinct(node, "grouping")?,
+        })
     }
 
     /// What is left out comes from `shared`, and failing that means all, or no groups.

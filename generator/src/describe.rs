@@ -1,6 +1,8 @@
 //! The comment at the top of a source: what the kernel computes, and what it requires.
 
-use macrotile_runtime::{Activation, DType, Design, Gating, Grouping, Kernel, Solution, Standalone, Target};
+use macrotile_runtime::{
+    Activation, DType, Design, Gating, Grouping, Kernel, Solution, Standalone, Target,
+};
 
 /// The lines for a kernel's own source. They hold for every solution that shares the kernel.
 pub(crate) fn kernel(kernel: &Kernel, target: Target) -> Vec<String> {

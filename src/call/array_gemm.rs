@@ -93,7 +93,10 @@ impl ArrayGemm {
 
     /// Checks the shapes, and gives every array the result's batch axes and then two more.
     pub(super) fn broadcast(&self) -> Result<Broadcast, Rejection> {
-        if [Operand::Offsets, Operand::Rows, Operand::OutRows].iter().any(|&it| self.get(it).is_some()) {
+        if [Operand::Offsets, Operand::Rows, Operand::OutRows]
+            .iter()
+            .any(|&it| self.get(it).is_some())
+        {
             let mut plain = self.clone();
             let groups = ArrayGroups::take_from(&mut plain.arrays)?;
             return Ok(Broadcast { groups: Some(Box::new(groups)), ..plain.broadcast()? });
@@ -184,7 +187,9 @@ impl Broadcast {
     /// An array with all of its elements, those of every group too.
     pub fn whole(&self, operand: Operand) -> Option<&RawArray> {
         match &self.groups {
-            Some(groups) if operand != Operand::C || self.get(operand).is_some() => groups.given(operand),
+            Some(groups) if operand != Operand::C || self.get(operand).is_some() => {
+                groups.given(operand)
+            }
             _ => self.get(operand),
         }
     }

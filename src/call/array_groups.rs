@@ -32,17 +32,23 @@ pub(super) fn grouped_result(
 ) -> Result<(Cut, Vec<u64>), Rejection> {
     let wrong = |rule: String| Err(Rejection::Shape(rule));
     let &[groups @ 1..=u64::MAX] = offsets else {
-        return wrong(format!("offsets has shape {offsets:?}, and must be a vector of one end or more"));
+        return wrong(format!(
+            "offsets has shape {offsets:?}, and must be a vector of one end or more"
+        ));
     };
     let (cut, mut shape) = match (a, b) {
         (&[m, k], &[count, depth, n]) if (count, depth) == (groups, k) => (Cut::M, vec![m, n]),
         (&[count, m, k], &[depth, n]) if (count, depth) == (groups, k) => (Cut::N, vec![m, n]),
         (&[m, k], &[depth, n]) if depth == k => (Cut::K, vec![groups, m, n]),
-        _ => return wrong(format!("shapes {a:?} and {b:?} cannot be multiplied in {groups} groups")),
+        _ => {
+            return wrong(format!("shapes {a:?} and {b:?} cannot be multiplied in {groups} groups"));
+        }
     };
     match rows {
         Some(&[count]) if cut == Cut::M => shape[0] = count,
-        Some(_) => return wrong("rows must be a vector, for an (M, K) by (G, K, N) product".into()),
+        Some(_) => {
+            return wrong("rows must be a vector, for an (M, K) by (G, K, N) product".into());
+        }
         None => {}
     }
     Ok((cut, shape))
@@ -55,7 +61,8 @@ impl ArrayGroups {
         let shape = |it: Operand| given[it as usize].as_ref().map(|array| &array.shape[..]);
         let needed = |it| shape(it).ok_or_else(|| Rejection::Shape(format!("{it} is missing")));
         let (b, offsets) = (needed(Operand::B)?, needed(Operand::Offsets)?);
-        let (cut, result) = grouped_result([needed(Operand::A)?, b, offsets], shape(Operand::Rows))?;
+        let (cut, result) =
+            grouped_result([needed(Operand::A)?, b, offsets], shape(Operand::Rows))?;
         let (count, n) = (offsets[0], result[result.len() - 1]);
         if cut != Cut::M && shape(Operand::OutRows).is_some() {
             return Err(Rejection::Shape("out_rows is for an (M, K) by (G, K, N) product".into()));
@@ -89,7 +96,10 @@ impl ArrayGroups {
                 }
                 Operand::Alpha | Operand::Beta | Operand::C if cut != Cut::K => false,
                 Operand::Bias | Operand::GateBias | Operand::ScaleB | Operand::GateScale
-                    if array.shape == [count, n] => true,
+                    if array.shape == [count, n] =>
+                {
+                    true
+                }
                 _ => array.shape.len() == 3 && array.shape[0] == count,
             };
             if has_groups {
@@ -112,7 +122,9 @@ impl ArrayGroups {
         if let Some(backwards) = Operand::ALL.into_iter().find(|&it| self.stride(it) < 0) {
             return copy(backwards);
         }
-        for (own, gates) in [(Operand::Bias, Operand::GateBias), (Operand::ScaleB, Operand::GateScale)] {
+        for (own, gates) in
+            [(Operand::Bias, Operand::GateBias), (Operand::ScaleB, Operand::GateScale)]
+        {
             if self.given(gates).is_none() || self.stride(own) == self.stride(gates) {
                 continue;
             }

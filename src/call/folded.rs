@@ -178,7 +178,8 @@ impl Folded {
                 }
                 let is_in_place = (operand, result) == (Operand::C, Operand::Out)
                     && has_same_start
-                    && self.arrays.get(result).map(|it| &it.strides) == self.arrays.get(operand).map(|it| &it.strides)
+                    && self.arrays.get(result).map(|it| &it.strides)
+                        == self.arrays.get(operand).map(|it| &it.strides)
                     && self.arrays.group_stride(result) == self.arrays.group_stride(operand);
                 // Slices of one array may interleave without sharing an element.
                 let is_apart = || self.outer.is_empty() && operands.validate(problem).is_ok();

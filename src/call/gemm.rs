@@ -1,8 +1,8 @@
 //! One GEMM of matrices in either order, and its lowering.
 
 use macrotile_runtime::{
-    Activation, Batching, BiasVector, Coefficient, Cut, DType, Epilogue, Error, Factor, Gate, Groups, Layout,
-    Op, Operands, Problem, Result, Scaling,
+    Activation, Batching, BiasVector, Coefficient, Cut, DType, Epilogue, Error, Factor, Gate,
+    Groups, Layout, Op, Operands, Problem, Result, Scaling,
 };
 
 use crate::call::{

@@ -6,7 +6,10 @@ use macrotile_runtime::Error;
 
 /// An array's part in a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "they are the fields of `RawGemm`, with `Out` for D, and the groups' ends and indices")]
+#[allow(
+    missing_docs,
+    reason = "they are the fields of `RawGemm`, with `Out` for D, and the groups' ends and indices"
+)]
 pub enum Operand {
     A,
     B,
@@ -33,7 +36,10 @@ impl Operand {
     /// Every one, in order.
     pub const ALL: [Self; 16] = {
         use Operand::*;
-        [A, B, C, Out, Gate, Aux, Bias, GateBias, ScaleA, ScaleB, GateScale, Alpha, Beta, Offsets, Rows, OutRows]
+        [
+            A, B, C, Out, Gate, Aux, Bias, GateBias, ScaleA, ScaleB, GateScale, Alpha, Beta,
+            Offsets, Rows, OutRows,
+        ]
     };
 
     /// The argument's name.

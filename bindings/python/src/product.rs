@@ -21,7 +21,12 @@ pub fn result_of(a: Array, b: Array, dtype: Option<Type>) -> PyResult<(Vec<u64>,
 
 /// The shape of a grouped product's result.
 #[pyfunction]
-pub fn grouped_shape(a: Array, b: Array, offsets: Array, rows: Option<Array>) -> PyResult<Vec<u64>> {
+pub fn grouped_shape(
+    a: Array,
+    b: Array,
+    offsets: Array,
+    rows: Option<Array>,
+) -> PyResult<Vec<u64>> {
     let rows = rows.as_ref().map(|rows| &rows.0.shape[..]);
     ArrayGemm::grouped_shape([&a.0.shape, &b.0.shape, &offsets.0.shape], rows).map_err(rejected)
 }

@@ -33,7 +33,8 @@ MT_DEVICE void copy_column(const WarpTile& warp, u32 column, u64 start, u32 byte
 
 // `pair` gives a pair's bytes by its number.
 template <class T, class Pairs>
-MT_DEVICE void store_realigned(const EpilogueArgs& args, const WarpTile& warp, u64 matrix, u64 ld, Pairs pair) {
+MT_DEVICE void store_realigned(const EpilogueArgs& args, const WarpTile& warp, u64 matrix, u64 ld,
+                               Pairs pair) {
     constexpr u32 staged_rows = realigned_column_bytes / sizeof(T);
     constexpr u32 steps_down = (result_width + staged_rows - 1) / staged_rows,
                   steps = 2 * result_slabs * steps_down;
@@ -61,7 +62,8 @@ MT_DEVICE void store_realigned(const EpilogueArgs& args, const WarpTile& warp, u
                                            : 0;
         MT_UNROLL_BY(4)
         for (u32 i = 0; i < 8; ++i)
-            copy_column<T>(warp, i, element_address(matrix, ld, row, stored_column(args, column + i)),
+            copy_column<T>(warp, i,
+                           element_address(matrix, ld, row, stored_column(args, column + i)),
                            column + i < warp.tile.n ? rows * sizeof(T) : 0);
     }
 }

@@ -69,7 +69,8 @@ template <u32 Runs> struct RunTerms {
         MT_UNROLLED_FOR (auto& scale : both.at) scale = 1;
         MT_ROLLED_FOR (u32 of_b = 0; of_b < 2; ++of_b) {
             if (!(args.flags & (of_b ? SCALE_B_VECTOR : SCALE_A_VECTOR))) continue;
-            const u64 vector = of_b ? scale_b_of(args, to.group) : scale_a_of(args, product, to.group);
+            const u64 vector =
+                of_b ? scale_b_of(args, to.group) : scale_a_of(args, product, to.group);
             const Values own = gather<f32>(vector, of_b);
             MT_UNROLLED_FOR (u32 i = 0; i < count; ++i) both[i] *= own[i];
         }

@@ -59,7 +59,8 @@ MT_DEVICE void store_in_pieces(const GemmArgs& args, const WarpTile& warp,
                                const Products<Sum, lane_results>& sums) {
     constexpr u32 piece_results = WarpPiece::length / 2;
     const Destination to = destination_of(args, warp.tile, Segments::whole);
-    if (to.c && !(Config::cuts_n && args.epilogue.scatter)) prefetch_c(warp, to.c, args.epilogue.c.ld);
+    if (to.c && !(Config::cuts_n && args.epilogue.scatter))
+        prefetch_c(warp, to.c, args.epilogue.c.ld);
     MT_ROLLED_FOR (u32 first = 0; first < lane_results; first += piece_results) {
         wave_barrier();
         // Registers cannot be indexed, so each piece has code of its own.

@@ -7,7 +7,8 @@
 
 // `pair` gives a pair's bytes by its number.
 template <class T, class Pairs>
-MT_DEVICE void store_swapped(const EpilogueArgs& args, const WarpTile& warp, u64 matrix, u64 ld, Pairs pair) {
+MT_DEVICE void store_swapped(const EpilogueArgs& args, const WarpTile& warp, u64 matrix, u64 ld,
+                             Pairs pair) {
     constexpr u32 column_bytes = slab_lines * sizeof(T), group_bytes = 8 * column_bytes;
     constexpr u32 column_chunks = column_bytes / 16, chunk_rows = 16 / sizeof(T);
     // Groups in all, in the pool, and in what the warpgroup writes with one instruction.
@@ -31,7 +32,8 @@ MT_DEVICE void store_swapped(const EpilogueArgs& args, const WarpTile& warp, u64
             // Any indices are loaded early, to arrive while the results are staged.
             u32 stored[pooled];
             MT_UNROLLED_FOR (u32 group = 0; group < count; group += written)
-                stored[group] = stored_column(args, warp.wide_start + 8 * (first + group) + own_column);
+                stored[group] =
+                    stored_column(args, warp.wide_start + 8 * (first + group) + own_column);
             meet_threads<128>(barrier);
             MT_UNROLLED_FOR (u32 group = 0; group < count; group += written) {
                 const u32 first_pair = slab * slab_pairs + 2 * (first + group);

@@ -83,7 +83,9 @@ template <class T> class WarpEpilogue {
         if constexpr (Config::swapped)
             store_swapped<T>(epilogue, warp, entry_address<T>(matrix, warp.tile), matrix.ld, pair);
         else if (can_map(matrix)) stores.store(warp, map, end, pair);
-        else store_realigned<T>(epilogue, warp, entry_address<T>(matrix, warp.tile), matrix.ld, pair);
+        else
+            store_realigned<T>(epilogue, warp, entry_address<T>(matrix, warp.tile), matrix.ld,
+                               pair);
     }
 
     MT_DEVICE void add_terms_through_ring(Values& x, Ring& ring, bool with_c) const {
@@ -183,7 +185,7 @@ template <class T> class WarpEpilogue {
         const Sums sums = sort_sums(accumulators, gemm.epilogue, warp.lane);
         if constexpr (Config::stores_from_accumulators) {
             if (slot == Segments::whole && gemm.epilogue.flags & IN_ACCUMULATORS &&
- !needs_element_masks(warp.tile)) {
+                !needs_element_masks(warp.tile)) {
                 Values x;
                 MT_UNROLLED_FOR (u32 product = 0; product < products; ++product)
                     MT_UNROLLED_FOR (u32 i = 0; i < lane_results; ++i)

@@ -112,7 +112,8 @@ template <class T> class WarpVectors {
             }
         }
         if constexpr (Config::takes_vectors)
-            column_scales.fetch(only_if(args.flags & SCALE_B_VECTOR, scale_b_of(args, group)), true, 1, warp);
+            column_scales.fetch(only_if(args.flags & SCALE_B_VECTOR, scale_b_of(args, group)), true,
+                                1, warp);
     }
 
     // A vector by rows and one by columns, as one term.

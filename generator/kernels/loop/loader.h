@@ -268,8 +268,8 @@ template <class Made = LoaderA>
 MT_DEVICE Made loader_of_a(const LoopArgs& args, const Tile& tile, u32 k) {
     constexpr u32 rows_per_result = Config::interleaved_gate ? 2 : 1;
     const auto loader = [&](const MatrixArgs& matrix) {
-        return Loader<Config::A>(args, matrix, tile, tile.row * rows_per_result, tile.m * rows_per_result,
-                                 k);
+        return Loader<Config::A>(args, matrix, tile, tile.row * rows_per_result,
+                                 tile.m * rows_per_result, k);
     };
     if constexpr (same<Made, GatedLoader>) return {loader(args.a), loader(args.gate)};
     else return loader(args.a);

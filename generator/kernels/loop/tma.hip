@@ -48,9 +48,12 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         const bool may_hold =
             !segment.is_last() && (Config::cuts_k ? left : gemm.scheduler.iterations) >= MT_HOLD;
         // The leader would only wait for C, which needs the stages that the other still holds.
-        const u32 lead = staggers && (Config::holds_sums || (MT_STAGGER && Config::grouped) || segment.is_last()) && !with_c
-                             ? least(staggered_stages, left)
-                             : 0;
+        const u32 lead =
+            staggers &&
+                    (Config::holds_sums || (MT_STAGGER && Config::grouped) || segment.is_last()) &&
+                    !with_c
+                ? least(staggered_stages, left)
+                : 0;
         const auto multiply_next = [&] {
             if (staggers && left == (leads ? 0 : lead)) meet_threads<256>(stagger_barrier);
             ring.await_full();
@@ -64,9 +67,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
             }
             --left, ring.advance();
         };
-        const auto prepare = [&] {
-            epilogue.prepare(segment.locate(), segment.slot);
-        };
+        const auto prepare = [&] { epilogue.prepare(segment.locate(), segment.slot); };
 
         if constexpr (Config::held_steps > 0) {
             // The last tile's held stores go out under the first wgmmas. That frees their

@@ -9,6 +9,7 @@ MT_DEVICE void gather(const GemmArgs& args, u8* lds) {
     constexpr u32 passes = (Config::B::rows + pass_lines - 1) / pass_lines;
     const u32 thread = thread_index() - (Config::threads - gathering_threads);
     const u32 first_line = thread / line_chunks, chunk = thread % line_chunks;
+    const u32 own_offset = first_line * line_bytes + (chunk ^ first_line % 8) * 16;
     const u32 pitch = args.factors.b.ld * sizeof(Input), k_bytes = args.factors.k * sizeof(Input);
 
     await_earlier_kernels();
@@ -17,7 +18,7 @@ MT_DEVICE void gather(const GemmArgs& args, u8* lds) {
     for (auto segment = own_segments<false>(args, lds); segment.next();) {
         const Tile tile = segment.locate();
         const u32 count = skips_product ? 0 : segment.count;
-        const u32 lines = count > 0 ? block_columns(tile) : 0;
+        u32 lines_left = count > 0 ? most(block_columns(tile), first_line) - first_line : 0;
         u32 columns[passes];
         MT_UNROLLED_FOR (u32 pass = 0; pass < passes; ++pass) {
             const u32 column = block_column(tile) + pass * pass_lines + first_line;
@@ -31,11 +32,14 @@ MT_DEVICE void gather(const GemmArgs& args, u8* lds) {
                 const u32 live = least(most(k_bytes, byte) - byte, 16u);
                 const u64 from = args.factors.b.address + (live > 0 ? byte : 0);
                 const u32 to = ring.tiles() + Config::B::offset_bytes + box * Config::B::box_bytes;
+                // Otherwise each pass's condition would take a register.
+                pin(lines_left);
                 MT_UNROLLED_FOR (u32 pass = 0; pass < passes; ++pass) {
-                    const u32 line = pass * pass_lines + first_line;
-                    const u32 swizzled = chunk ^ (first_line + pass * pass_lines % 8) % 8;
-                    copy_async_if(line < lines, to + line * line_bytes + swizzled * 16,
-                                  from + u64(columns[pass]) * pitch, live);
+                    // Passes are 12 lines apart, so every other one has the same swizzle.
+                    const u32 at =
+                        to + (own_offset ^ pass % 2 * 64) + pass * pass_lines * line_bytes;
+                    copy_async_if(pass * pass_lines < lines_left, at, from, columns[pass], pitch,
+                                  live);
                 }
             }
             barrier_arrive_after_copies(ring.full());

@@ -47,11 +47,13 @@ template <class Side> class Feed {
     u32 bytes;
 
     // Where k is cut, a map's third coordinate moves the origin of k to the group's beginning.
-    MT_DEVICE Feed(const FactorMaps& maps, const MatrixArgs& matrix, const Tile& tile, u32 row, u32 rows,
-                   u32 slice, u16 sharers)
+    MT_DEVICE Feed(const FactorMaps& maps, const MatrixArgs& matrix, const Tile& tile, u32 row,
+                   u32 rows, u32 slice, u16 sharers)
         : maps(maps),
           row(row),
-          entry(Config::cuts_k ? tile.begin : matrix.stride ? tile.entry : 0),
+          entry(Config::cuts_k  ? tile.begin
+                : matrix.stride ? tile.entry
+                                : 0),
           slice(slice),
           sharers(sharers),
           policy(cache_policy(matrix.flags & EVICT_FIRST)) {
@@ -95,8 +97,8 @@ class NarrowFeed {
   public:
     u32 bytes;
 
-    MT_DEVICE NarrowFeed(const FactorMaps& maps, const MatrixArgs&, const Tile& tile, u32 column, u32,
-                         u32 slice, u16 sharers)
+    MT_DEVICE NarrowFeed(const FactorMaps& maps, const MatrixArgs&, const Tile& tile, u32 column,
+                         u32, u32 slice, u16 sharers)
         : map(maps.whole),
           column(column),
           lines(round_up(block_columns(tile), Side::load_lines)),
@@ -110,7 +112,8 @@ class NarrowFeed {
         MT_ROLLED_FOR (u32 line = slice * Side::load_lines; line < lines;
                        line += Side::sharers * Side::load_lines)
             MT_UNROLLED_FOR (u32 box = 0; box < Side::boxes; ++box) {
-                const u32 to = tiles + Side::offset_bytes + box * Side::box_bytes + line * line_bytes;
+                const u32 to =
+                    tiles + Side::offset_bytes + box * Side::box_bytes + line * line_bytes;
                 load_box<Side>(to, map, k + box * line_elements, column + line, 0, full, sharers,
                                cache_policy(false));
             }
@@ -168,14 +171,14 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
         const Tile tile = segment.locate();
         const auto left_feed = [&](const FactorMaps& maps, const MatrixArgs& matrix) {
             const u32 row = tile.row * rows_per_result + rank_m() * Config::A::rows;
-            return Feed<Config::A>(maps, matrix, tile, row, tile.m * rows_per_result,
-                                   rank_n(), first_row << rank_m());
+            return Feed<Config::A>(maps, matrix, tile, row, tile.m * rows_per_result, rank_n(),
+                                   first_row << rank_m());
         };
         const auto a = left_feed(args.maps_a, factors.a),
                    gate = left_feed(args.maps_gate, factors.gate);
-        const Either<narrows, NarrowFeed, Feed<Config::B>> b(args.maps_b, factors.b, tile,
-                                block_column(tile), tile.n, rank_m(),
-                                first_column << rank_n() * Config::cluster_m);
+        const Either<narrows, NarrowFeed, Feed<Config::B>> b(
+            args.maps_b, factors.b, tile, block_column(tile), tile.n, rank_m(),
+            first_column << rank_n() * Config::cluster_m);
         if (!started) {
             // A prefetch only warms the cache, which stays coherent, so it need not wait.
             if (segment.count > 0) {
@@ -197,7 +200,8 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
         const u32 first = Config::cuts_k ? tile.k_end - tile.begin - count * Config::depth
                                          : segment.first * Config::depth;
         const u32 end = first + count * Config::depth;
-        const u32 bytes = (Config::separate_gate ? 2 : 1) * a.bytes + (Config::gathers ? 0 : b.bytes);
+        const u32 bytes =
+            (Config::separate_gate ? 2 : 1) * a.bytes + (Config::gathers ? 0 : b.bytes);
         MT_ROLLED_FOR (u32 k = first; k != end; k += Config::depth, ring.advance()) {
             ring.await_empty();
             barrier_expect(ring.full(), bytes);

@@ -68,7 +68,8 @@ template <bool Claims> class TileQueue {
     MT_DEVICE Tile locate() const {
         Tile tile = load_lds<Tile>(posted());
         if constexpr (narrows && Config::cluster_n > 1) {
-            const u32 width = round_up(tile.n - tile.column, Config::strip_step) / Config::cluster_n;
+            const u32 width =
+                round_up(tile.n - tile.column, Config::strip_step) / Config::cluster_n;
             tile.column += rank_n() * width;
             tile.n = least(tile.n, tile.column + width);
         }
@@ -84,7 +85,10 @@ template <bool Claims> class TileQueue {
         barrier_wait(barrier(), parity);
         const Tile tile = locate();
         count = group_iterations(args.scheduler, tile);
-        return tile.m > 0;
+        if constexpr (Claims) return tile.m > 0;
+        // This shows the compiler that a warp stays together, so that it uses uniform registers.
+        count = from_lane(count, 0);
+        return from_lane(tile.m, 0) > 0;
     }
 };
 

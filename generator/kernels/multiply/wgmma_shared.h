@@ -12,7 +12,7 @@ template <u32 Width> MT_DEVICE void multiply_width(WarpSums& sums, const u8* sta
     const u32 tiles = shared_address(stage);
     const auto start = [&](SlabSums& into, u32 slab, u32 step, bool keep) {
         wgmma<1, Width>(into, descriptor<Tall>(tiles, slab_start(warp, slab), step),
-              descriptor<Wide>(tiles, 0, step), keep);
+                        descriptor<Wide>(tiles, 0, step), keep);
     };
     if constexpr (Config::promote) {
         MT_UNROLLED_FOR (u32 first = 0; first < steps; first += 4)

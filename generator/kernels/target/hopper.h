@@ -57,16 +57,18 @@ MT_DEVICE void send_to_block(u32 rank, u32 to, Words<32> words, u32 barrier) {
     MT_UNROLLED_FOR (u32 w = 0; w < 8; w += 4)
         asm volatile(
             "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::
-                "r"(to + 4 * w), "r"(words[w]), "r"(words[w + 1]), "r"(words[w + 2]),
-            "r"(words[w + 3]), "r"(barrier)
+                "r"(to + 4 * w),
+            "r"(words[w]), "r"(words[w + 1]), "r"(words[w + 2]), "r"(words[w + 3]), "r"(barrier)
             : "memory");
 }
 
-// Starts copying 16 bytes into shared memory, of which all but the first `live` become zeros.
-MT_DEVICE void copy_async_if(bool wanted, u32 to, u64 from, u32 live) {
+// Starts copying 16 bytes of a column into shared memory, where all but the first `live` become
+// zeros. The address is worked out here, or the compiler would keep each in two registers.
+MT_DEVICE void copy_async_if(bool wanted, u32 to, u64 from, u32 column, u32 pitch, u32 live) {
     asm volatile(
-        "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::
-            "r"(to), "l"(from), "r"(live), "r"(u32(wanted))
+        "{ .reg .pred p; .reg .b64 at; setp.ne.u32 p, %5, 0; mad.wide.u32 at, %2, %3, %1;"
+        " @p cp.async.cg.shared.global [%0], [at], 16, %4; }" ::"r"(to),
+        "l"(from), "r"(column), "r"(pitch), "r"(live), "r"(u32(wanted))
         : "memory");
 }
 

@@ -27,8 +27,7 @@ impl Library {
     /// Whether `catalog` has a candidate for a family, beside the edge kernels that all have.
     pub fn has_candidates(catalog: &Catalog, family: Family) -> bool {
         let mut stored = catalog.logic.iter().flat_map(|logic| &logic.solutions);
-        catalog.recipes_for(family).next().is_some()
-            || stored.any(|stored| stored.family == family)
+        catalog.recipes_for(family).next().is_some() || stored.any(|stored| stored.family == family)
     }
 
     /// The kernels that `problems` go through, with and without workspace.

@@ -6,8 +6,8 @@ use crate::{
     arch::Arch,
     arithmetic::Arithmetic,
     problem::{
-        dtype::DType, epilogue::Gating, factor::Scaling, groups::Grouping, layout::Matrix, operands::Operands,
-        product::Problem,
+        dtype::DType, epilogue::Gating, factor::Scaling, groups::Grouping, layout::Matrix,
+        operands::Operands, product::Problem,
     },
 };
 

@@ -157,7 +157,10 @@ impl Solution {
         if fit.schedule.shares > 0 && reduction > limits.threads {
             return Err(Mismatch::Threads { needed: reduction, limit: limits.threads });
         }
-        let exact = whole_tiles && problem.groups().is_none() && !fit.repacks_any() && !self.is_edge_kernel();
+        let exact = whole_tiles
+            && problem.groups().is_none()
+            && !fit.repacks_any()
+            && !self.is_edge_kernel();
         match fit.workspace_bytes() {
             needed if needed > workspace_limit => {
                 Err(Mismatch::Workspace { needed, limit: workspace_limit })
@@ -251,7 +254,9 @@ impl Solution {
         let is_gathered = matrix == Matrix::B && self.family.grouping == Grouping::Gathered;
         match &self.design {
             Design::Thin(_) => Ok(None),
-            Design::Tma(_) if is_gathered && region.column_pitch.max(region.column_bytes) >= 1 << 31 => {
+            Design::Tma(_)
+                if is_gathered && region.column_pitch.max(region.column_bytes) >= 1 << 31 =>
+            {
                 Err(Mismatch::Offsets(matrix))
             }
             // Coordinates are 32-bit, and count each part of a complex element.

@@ -39,7 +39,8 @@ impl TmaArgs {
             if problem.cut() == Some(Cut::K) {
                 // Each column is also the start of an entry, so a load can count k from any of them.
                 let shifting = MatrixArgs { stride: if k > 1 { args.ld } else { 0 }, ..*args };
-                let whole = backend.tensor_map(&shape(input, shifting, extent, k, [line, lines]))?;
+                let whole =
+                    backend.tensor_map(&shape(input, shifting, extent, k, [line, lines]))?;
                 return Ok(FactorMaps { whole, rest: whole });
             }
             let whole = describe(input, *args, extent, [line, lines])?;

@@ -51,7 +51,8 @@ impl Workspace {
             next += bytes;
             next - bytes
         });
-        let [verdict, counter] = [fit.sliced, fit.counts_jobs].map(|has| if has { last } else { 0 });
+        let [verdict, counter] =
+            [fit.sliced, fit.counts_jobs].map(|has| if has { last } else { 0 });
         Ok(Parts { copies: [a, b, gate], partials, verdict, counter })
     }
 }

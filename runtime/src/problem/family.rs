@@ -46,7 +46,9 @@ struct WrittenFamily {
 }
 
 impl From<WrittenFamily> for Family {
-    fn from(WrittenFamily { r#type: input, output, trans, gating, grouping }: WrittenFamily) -> Self {
+    fn from(
+        WrittenFamily { r#type: input, output, trans, gating, grouping }: WrittenFamily,
+    ) -> Self {
         Self { input, output: output.unwrap_or(input.default_output()), trans, gating, grouping }
     }
 }

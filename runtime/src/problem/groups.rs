@@ -70,7 +70,12 @@ impl Groups {
 
     /// Checks indices that the host can see, into `length` vectors. Those that place results must
     /// be `distinct`.
-    pub fn check_indices(name: &'static str, indices: &[i32], length: u64, distinct: bool) -> Result<()> {
+    pub fn check_indices(
+        name: &'static str,
+        indices: &[i32],
+        length: u64,
+        distinct: bool,
+    ) -> Result<()> {
         let mut taken = vec![false; if distinct { length as usize } else { 0 }];
         for (place, &index) in indices.iter().enumerate() {
             let fault = if !u64::try_from(index).is_ok_and(|index| index < length) {
@@ -89,7 +94,8 @@ impl Groups {
         if count == 0 {
             return Err(Error::argument("batch", "a grouped product needs at least one group"));
         }
-        for (name, is_given) in [("gather", self.gather_from.is_some()), ("scatter", self.scatter)] {
+        for (name, is_given) in [("gather", self.gather_from.is_some()), ("scatter", self.scatter)]
+        {
             if is_given && self.cut != Cut::N {
                 let rule = "it indexes the side that is cut, along which d must not be contiguous";
                 return Err(Error::argument(name, rule));

@@ -38,8 +38,16 @@ macro_rules! named {
 }
 
 named!(Axis, "bias", Row = "row", Column = "column");
-named!(Batching, "batching", Single = "single", Strided = "strided", Pointers = "pointers",
-    Grouped(M) = "grouped_m", Grouped(N) = "grouped_n", Grouped(K) = "grouped_k");
+named!(
+    Batching,
+    "batching",
+    Single = "single",
+    Strided = "strided",
+    Pointers = "pointers",
+    Grouped(M) = "grouped_m",
+    Grouped(N) = "grouped_n",
+    Grouped(K) = "grouped_k"
+);
 named!(Cut, "cut", M = "m", N = "n", K = "k");
 named!(Grouping, "grouping", None = "none", M = "m", N = "n", K = "k", Gathered = "gathered");
 named!(Gating, "gate", None = "none", Separate = "separate", Interleaved = "interleaved");

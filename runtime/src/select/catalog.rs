@@ -37,7 +37,8 @@ impl Catalog {
     /// A gated or grouped kernel does much the work of the plain one with its tile. So recipes
     /// serve both gatings, and a grouped family that has none of its own takes the plain one's.
     pub fn recipes_for(&self, family: Family) -> impl Iterator<Item = &Recipe> {
-        let naming = move |family| self.recipes.iter().filter(move |it| it.families.contains(&family));
+        let naming =
+            move |family| self.recipes.iter().filter(move |it| it.families.contains(&family));
         let ungated = family.with_gating(Gating::None);
         let has_own = family.grouping.is_none() || naming(ungated).next().is_some();
         naming(if has_own { ungated } else { family.plain() })

@@ -128,9 +128,16 @@ impl Work {
 
     /// Only the device knows the groups' sizes, so this is the work of likely ones.
     #[inline(never)]
-    fn of_groups(solution: &Solution, problem: &Problem, cut: Cut, fit: &Fit, limits: &Limits) -> Self {
+    fn of_groups(
+        solution: &Solution,
+        problem: &Problem,
+        cut: Cut,
+        fit: &Fit,
+        limits: &Limits,
+    ) -> Self {
         let schedule = fit.schedule.for_even_groups(problem);
-        let work = Self::of_batch(solution, &problem.evenly_grouped(), &Fit { schedule, ..*fit }, limits);
+        let work =
+            Self::of_batch(solution, &problem.evenly_grouped(), &Fit { schedule, ..*fit }, limits);
         let mut terms: Terms = bytemuck::cast(work.0);
         let GroupTiling { strip, strip_step, .. } = GroupTiling::of(solution);
         if strip_step < strip {

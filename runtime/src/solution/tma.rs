@@ -4,7 +4,12 @@ use serde::Serialize;
 
 use crate::{
     arch::{Arch, Footprint},
-    problem::{dtype::DType, epilogue::Gating, family::Family, groups::{Cut, Grouping}},
+    problem::{
+        dtype::DType,
+        epilogue::Gating,
+        family::Family,
+        groups::{Cut, Grouping},
+    },
     solution::{
         main_loop::{Derived, check_lds, lds_share},
         parameters::{MainLoop, Parameters, Refusal, require},
@@ -142,7 +147,11 @@ impl Tma {
         );
 
         let (cut, gathers) = (family.grouping.cut(), family.grouping == Grouping::Gathered);
-        require!(cut.is_none() || input.bytes() < 8, "main_loop", "the tma loop has no groups of {input}");
+        require!(
+            cut.is_none() || input.bytes() < 8,
+            "main_loop",
+            "the tma loop has no groups of {input}"
+        );
         require!(
             cut != Some(Cut::K) || input.bytes() == 2,
             "main_loop",
@@ -278,10 +287,25 @@ impl Tma {
                 let offset_bytes = stage_bytes;
                 stage_bytes += matrices * boxes * lines * LINE_BYTES;
                 let load_lines = match narrows && side == 1 {
-                    true => if lines.is_multiple_of(32) { 32 } else { 16 },
+                    true => {
+                        if lines.is_multiple_of(32) {
+                            32
+                        } else {
+                            16
+                        }
+                    }
                     false => lines / sharers,
                 };
-                TmaOperand { k_major, rows, boxes, lines, load_lines, box_bytes, sharers, offset_bytes }
+                TmaOperand {
+                    k_major,
+                    rows,
+                    boxes,
+                    lines,
+                    load_lines,
+                    box_bytes,
+                    sharers,
+                    offset_bytes,
+                }
             });
         let a = &operands[0];
         require!(

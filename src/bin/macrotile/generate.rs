@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use macrotile::{
-    Activation, Bundle, Error, Family, Fusion, Gating, Store, Target,
+    Activation, Bundle, Error, Family, Fusion, Gating, Grouping, Store, Target,
     generator::{BundleWriter, Jit, Launcher, Library},
 };
 
@@ -31,6 +31,9 @@ pub struct Generate {
     /// Only these kinds of gate: none, separate or interleaved [default: none, or the problems' own]
     #[arg(long, value_delimiter = ',')]
     gating: Vec<Gating>,
+    /// Only these kinds of groups: none, m, n, k or gathered [default: none, or the problems' own]
+    #[arg(long, value_delimiter = ',')]
+    grouping: Vec<Grouping>,
     #[command(flatten)]
     fusions: FusionFlags,
     /// Add the built-in kernels that a whole library leaves out, which are the thin ones and those on bf16 slices
@@ -172,9 +175,9 @@ impl Generate {
         let flags = CatalogFlags { solutions: self.files.clone(), logic: self.logic.clone() };
         let catalog = flags.catalog(inputs, target.arch)?;
         if self.problems.is_empty() {
-            let gatings = if self.gating.is_empty() { &[Gating::None] } else { &self.gating[..] };
-            let gated = |plain: Family| gatings.iter().map(move |&it| plain.with_gating(it));
-            let mut families = Vec::from_iter(Family::all().flat_map(gated));
+            let mut families = Vec::from_iter(Family::all().flat_map(Family::variants));
+            families.retain(|family| family.gating.is_none() || !self.gating.is_empty());
+            families.retain(|family| family.grouping.is_none() || !self.grouping.is_empty());
             families.retain(|&family| self.allow(family) && family.validate().is_ok());
             families.retain(|&family| {
                 self.files.is_empty() || Library::has_candidates(&catalog, family)
@@ -202,11 +205,12 @@ impl Generate {
     fn allow(&self, family: Family) -> bool {
         self.families.allow(family)
             && (self.gating.is_empty() || self.gating.contains(&family.gating))
+            && (self.grouping.is_empty() || self.grouping.contains(&family.grouping))
     }
 }
 
 fn nothing(what: &str) -> Error {
-    Error::argument("type", format!("{what} these types, transposes and gating"))
+    Error::argument("type", format!("{what} these types, transposes, gating and grouping"))
 }
 
 /// The launchers of a library. Its solutions that can have none are named, and are an error if
