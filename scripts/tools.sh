@@ -8,6 +8,8 @@ oldest_nvrtc_wheel=nvidia-cuda-nvrtc-cu12==12.1.105
 # For the launchers' headers. This too stays off the paths.
 nvcc_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-cuda-runtime==13.0.96)
 conda_packages=(hip-runtime-amd=6.3.3 rocm-comgr=6.3.3)
+# For the routing tests. This build for the CPU is far smaller than PyPI's, which has CUDA.
+torch_packages=('pytorch=2.13.0=cpu_generic*' python=3.12 numpy pytest pip)
 # conda-forge's HIP has no headers. This wheel has HIP 7.1's.
 hip_headers_wheel=triton==3.9.0
 # The wheel lacks hip_complex.h. This is only unpacked, since installing it would add a HIP runtime.
@@ -45,6 +47,11 @@ install_conda() {
         return 1
     fi
     micromamba create -qy -p "$MACROTILE_TOOLS/rocm" --override-channels -c conda-forge "$@"
+}
+
+install_torch() {
+    micromamba create -qy -p "$MACROTILE_TOOLS/torch" --override-channels -c conda-forge "$@" &&
+        "$MACROTILE_TOOLS/torch/bin/pip" install -q --root-user-action=ignore expecttest
 }
 
 install_hip_headers() {

@@ -1,6 +1,5 @@
 """The accuracy of f32 products beside cuBLAS's, and the GPU time of training BERT-base in f32."""
 
-import copy
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import macrotile
 import macrotile.torch
 import torch
-from torch.profiler import ProfilerActivity, profile
+from steps import kernel_times, train
 from transformers import BertConfig, BertForMaskedLM
 
 Tensor = Any
@@ -26,17 +25,9 @@ DATA: dict[str, Callable[[int, int], Tensor]] = {
 }
 
 
-def kernel_times(work: Callable[[], Any]) -> dict[str, float]:
-    """Milliseconds on the GPU, by kernel."""
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        work()
-        torch.cuda.synchronize()
-    return {event.key: event.self_device_time_total / 1000 for event in profiler.key_averages()}
-
-
 def ran_on_slices(a: Tensor, b: Tensor) -> bool:
-    times = kernel_times(lambda: macrotile.matmul(a, b))
-    return "sliced" in max(times, key=times.__getitem__)
+    name, _ = max(kernel_times(lambda: macrotile.matmul(a, b)), key=lambda kernel: kernel[1])
+    return "sliced" in name
 
 
 def print_errors() -> None:
@@ -68,30 +59,18 @@ def check_special_values() -> None:
     )
 
 
-def train(initial: Any, batches: Tensor) -> tuple[list[float], float]:
-    """Each step's loss, and the GPU milliseconds of one more."""
-    model = copy.deepcopy(initial)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    # Dropout must draw the same masks in both runs.
-    torch.manual_seed(1)
-
-    def step(tokens: Tensor = batches[0]) -> float:
-        loss = model(tokens, labels=tokens).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return float(loss.item())
-
-    return [step(tokens) for tokens in batches], sum(kernel_times(step).values())
-
-
 def time_bert() -> None:
     config = BertConfig()
     model, batches = BertForMaskedLM(config), torch.randint(config.vocab_size, (STEPS, 16, 512))
-    own_losses, own_ms = train(model, batches)
+
+    def measure() -> tuple[Tensor, float]:
+        losses, step = train(model, batches)
+        return losses, sum(ms for _, ms in kernel_times(step))
+
+    own_losses, own_ms = measure()
     macrotile.torch.enable()
-    losses, ms = train(model, batches)
-    apart = max(abs(ours / own - 1) for ours, own in zip(losses, own_losses, strict=True))
+    losses, ms = measure()
+    apart = float((losses / own_losses - 1).abs().max())
     print(f"BERT-base, 16 x 512: {own_ms:.1f} ms, and {ms:.1f} ms with enable(): {own_ms / ms:.2f}")
     print(f"Losses agree within {apart:.1e}")
     if not apart < 1e-5:

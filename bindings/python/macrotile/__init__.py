@@ -1,7 +1,6 @@
 """GEMM for AMD and NVIDIA GPUs: `matmul`, and `macrotile.torch.enable()` for PyTorch."""
 
 import importlib
-import math
 import sys
 from types import ModuleType
 from typing import Any, TypeVar
@@ -9,14 +8,14 @@ from typing import Any, TypeVar
 import numpy
 
 from . import _arrays, _dlpack
-from ._framework import Framework, named
+from ._call import multiply
+from ._framework import Framework
 from ._native import __version__
 from ._setup import is_batch_invariant, set_batch_invariant, use_bundle
 
 __all__ = ["__version__", "is_batch_invariant", "matmul", "set_batch_invariant", "use_bundle"]
 
 _Array = TypeVar("_Array")
-_NUMBERS = (int, float)
 
 
 def matmul(
@@ -49,69 +48,44 @@ def matmul(
     With a `gate`, shaped as `b`, the result is `activation(a @ gate) * (a @ b)`. `gate_bias` and
     `gate_scale` are to it what `bias` and `scale_b` are to `b`. `aux` receives the activation's
     argument.
+
+    With PyTorch's tensors it records gradients, and `torch.compile` traces it as one operator.
     """
-    framework = _framework_of(a)
-    adopt = framework.adopt
-    left, right = adopt(a, "a"), adopt(b, "b")
-    vector = None if bias is None else adopt(bias, "bias")
     returned: _Array
     is_linear = out is c is gate is aux is scale_a is scale_b is gate_bias is gate_scale is None
     if is_linear and out_dtype is beta is None and type(alpha) is int and alpha == 1:
-        returned = framework.finish(
-            framework.product(left, right, vector, activation), a, None, None
-        )
+        framework = _framework_of(a, b, bias)
+        adopt = framework.adopt
+        left, right = adopt(a, "a"), adopt(b, "b")
+        vector = None if bias is None else adopt(bias, "bias")
+        result = framework.product(left, right, vector, activation)
+        returned = framework.finish(result, a, None, None)
         return returned
 
-    arrays = named(left, right, vector)
-    if out is not None:
-        arrays["out"] = adopt(out, "out")
-    if c is not None:
-        arrays["c"] = arrays["out"] if c is out else adopt(c, "c")
-    if gate is not None:
-        arrays["gate"] = adopt(gate, "gate")
-    if aux is not None:
-        arrays["aux"] = adopt(aux, "aux")
-    if scale_a is not None:
-        arrays["scale_a"] = adopt(scale_a, "scale_a")
-    if scale_b is not None:
-        arrays["scale_b"] = adopt(scale_b, "scale_b")
-    if gate_bias is not None:
-        arrays["gate_bias"] = adopt(gate_bias, "gate_bias")
-    if gate_scale is not None:
-        arrays["gate_scale"] = adopt(gate_scale, "gate_scale")
-    if type(alpha) not in _NUMBERS:
-        alpha = _scalar(framework, arrays, "alpha", alpha)
-    if beta is None:
-        beta = 0 if c is None else 1
-    else:
-        if type(beta) not in _NUMBERS:
-            beta = _scalar(framework, arrays, "beta", beta)
-        if c is None and beta != 0:
-            if out is None:
-                raise ValueError("beta is not 0, so c or out is needed")
-            arrays["c"] = arrays["out"]
-    result = framework.multiply(arrays, alpha, beta, activation, out_dtype)
-    returned = framework.finish(result, a, out, aux)
+    given = {
+        "bias": bias,
+        "out": out,
+        "c": c,
+        "gate": gate,
+        "aux": aux,
+        "scale_a": scale_a,
+        "scale_b": scale_b,
+        "gate_bias": gate_bias,
+        "gate_scale": gate_scale,
+    }
+    framework = _framework_of(a, b, alpha, beta, *given.values())
+    returned = multiply(framework, a, b, given, alpha, beta, activation, out_dtype)
     return returned
 
 
-def _scalar(framework: Framework, arrays: dict[str, Any], name: str, value: Any) -> Any:
-    """The value of alpha or beta. One on the device joins `arrays`, and 1 stands in for it."""
-    if not hasattr(value, "__dlpack_device__"):
-        return value
-    if framework.is_on_device(value) or _dlpack.place_of(value, name)[0] not in _dlpack.HOST_KINDS:
-        arrays[name] = framework.adopt(value, name)
-        return 1
-    array = value if hasattr(value, "item") else numpy.from_dlpack(value)
-    if math.prod(array.shape) != 1:
-        raise ValueError(f"{name} has shape {list(array.shape)}, and must have one element")
-    return array.item()
-
-
-def _framework_of(a: Any) -> Framework:
+def _framework_of(a: Any, *others: Any) -> Framework:
     # A framework that is not loaded cannot have made `a`.
     torch = sys.modules.get("torch")
     if torch and isinstance(a, torch.Tensor):
+        if torch.compiler.is_compiling() or (torch.is_grad_enabled() and _trains(a, *others)):
+            from .torch.custom_op import Recorded
+
+            return Recorded(a.device)
         name = "macrotile._tensors"
         tensors = sys.modules.get(name) or importlib.import_module(name)
         framework: Framework = tensors.framework_of(a)
@@ -122,6 +96,13 @@ def _framework_of(a: Any) -> Framework:
     if isinstance(a, numpy.ndarray) or _dlpack.place_of(a, "a")[0] in _dlpack.HOST_KINDS:
         return _arrays.NumPy()
     return _dlpack.DLPack(_dlpack.place_of(a, "a"))
+
+
+def _trains(*operands: Any) -> bool:
+    for operand in operands:
+        if operand is not None and getattr(operand, "requires_grad", False):
+            return True
+    return False
 
 
 def __getattr__(name: str) -> ModuleType:

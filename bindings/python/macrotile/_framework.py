@@ -128,7 +128,7 @@ class _Operands:
     def add_result(self, out_dtype: Any) -> Any:
         """`out`, which is made if the caller gave none."""
         framework, out = self.framework, self.arrays.get("out")
-        wanted = None if out_dtype is None else _type_name(out_dtype)
+        wanted = None if out_dtype is None else type_name(out_dtype)
         if out is None:
             shape, dtype = result_of(self.described["a"], self.described["b"], wanted)
             out = self.arrays["out"] = framework.empty(shape, dtype)
@@ -164,7 +164,7 @@ class _Operands:
         self.described[name] = address, dtype, sides, strides, False
 
 
-def _type_name(dtype: Any) -> str:
+def type_name(dtype: Any) -> str:
     if isinstance(dtype, str) and "float" in dtype and dtype != "float":
         # NumPy knows bfloat16 and float8 only once ml_dtypes is loaded.
         return dtype

@@ -15,12 +15,12 @@ from ._native import LayoutError
 if TYPE_CHECKING:
     from ._native import Call, Description, Device, Launches
 
-_NAMES = {
+TYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.")
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype)
 }
-_TYPES = {name: dtype for dtype, name in _NAMES.items()}
+TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 # Layouts are forgotten past this many, so ever-changing shapes cannot leak memory.
 _MOST_REMEMBERED = 4096
 
@@ -38,24 +38,20 @@ class Tensors(Framework):
         # `a` chose the place.
         if name != "a" and array.device != self.place:
             raise ValueError(f"{name} is on {array.device}, and a is on {self.place}")
-        if array.requires_grad and torch.is_grad_enabled():
-            raise ValueError(
-                f"{name} requires a gradient, which matmul does not record: "
-                "detach it, or use macrotile.torch.enable() with PyTorch's own operators"
-            )
         # As the dispatcher does for a routed product, so only a result can be negated lazily.
         return array.resolve_neg() if array.is_neg() and name not in RESULTS else array
 
     def describe(self, array: Any, name: str) -> Description:
         if array.is_neg():
             raise LayoutError(name, array.shape)
-        return array.data_ptr(), _NAMES[array.dtype], array.shape, array.stride(), array.is_conj()
+        dtype = TYPE_NAMES[array.dtype]
+        return array.data_ptr(), dtype, array.shape, array.stride(), array.is_conj()
 
     def type_of(self, array: Any) -> str:
-        return _NAMES[array.dtype]
+        return TYPE_NAMES[array.dtype]
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        return torch.empty(shape, dtype=_TYPES[dtype], device=self.place)
+        return torch.empty(shape, dtype=TYPES[dtype], device=self.place)
 
     def assign(self, to: Any, source: Any) -> None:
         to.copy_(source)

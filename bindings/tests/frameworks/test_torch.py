@@ -1,77 +1,15 @@
-"""`macrotile.torch`. With a GPU these use it; without one, CPU tensors go to the emulator."""
+"""PyTorch's eager operators under `enable()`, and `matmul` on its tensors."""
 
-import contextlib
 import functools
 import math
-import types
-import warnings
 
 import macrotile
 import macrotile.torch as adapter
 import pytest
 import torch
 from macrotile import _tensors
-from macrotile._framework import open_device
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-
-
-class Spy:
-    """A device that lists the products which it completes."""
-
-    def __init__(self, device):
-        self.device, self.calls = device, []
-
-    def multiply(self, product, tf32, stream, allocate):
-        launches = self.device.multiply(product, tf32, stream, allocate)
-        arrays = product[0]
-        call = {"type": arrays["a"][1], "tf32": tf32, "bias": "bias" in arrays, "repeated": False}
-        self.calls.append(call)
-
-        def repeat(*arguments):
-            launches.repeat(*arguments)
-            self.calls.append(call | {"repeated": True})
-
-        return types.SimpleNamespace(repeat=repeat)
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    if DEVICE == "cuda":
-        tensors = adapter.on_gpu(0)
-    else:
-        allocate = torch._C._dynamo.guards._empty_strided_cpu
-        tensors = _tensors.GpuTensors(torch.device("cpu"), open_device(None), lambda: 0, allocate)
-        monkeypatch.setattr(_tensors, "framework_of", lambda tensor: tensors)
-        monkeypatch.setattr(adapter, "on_gpu", lambda index: tensors)
-    spy = Spy(tensors.device)
-    monkeypatch.setattr(tensors, "device", spy)
-    monkeypatch.setattr(tensors, "seen", {})
-    torch.manual_seed(0)
-    return spy.calls
-
-
-@contextlib.contextmanager
-def enabled():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        adapter.enable() if DEVICE == "cuda" else adapter._register("CPU")
-        try:
-            yield
-        finally:
-            adapter.disable()
-
-
-def integers(*shape, dtype=torch.float32):
-    parts = torch.randint(-2, 3, (2, *shape), device=DEVICE).float()
-    return (torch.complex(*parts) if dtype.is_complex else parts[0]).to(dtype)
-
-
-def same_with_and_without(compute):
-    expected = compute()
-    with enabled():
-        result = compute()
-    torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=True)
+from macrotile.torch import routing
+from routed import DEVICE, Spy, emulated, enabled, integers, same_with_and_without
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64], ids=str)
@@ -116,6 +54,78 @@ def test_views_broadcasts_and_scalars(calls):
     for count, product in enumerate(products, 1):
         same_with_and_without(product)
         assert len(calls) == count
+
+
+FORMS = {
+    "mm": [(6, 4), (4, 5)],
+    "addmm": [(6, 5), (6, 4), (4, 5)],
+    "_addmm_activation": [(5,), (6, 4), (4, 5)],
+    "bmm": [(3, 6, 4), (3, 4, 5)],
+    "baddbmm": [(3, 6, 5), (3, 6, 4), (3, 4, 5)],
+    "addbmm": [(6, 5), (3, 6, 4), (3, 4, 5)],
+    "mv": [(6, 4), (4,)],
+    "addmv": [(6,), (6, 4), (4,)],
+    "dot": [(4,), (4,)],
+    "vdot": [(4,), (4,)],
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_of_an_operator_is_ours(calls, name):
+    operator, operands = getattr(torch, name), [integers(*shape) for shape in FORMS[name]]
+    scalars = {"alpha": 2, "beta": -3} if len(operands) == 3 else {}
+    shape = operator(*operands).shape
+
+    def into(out):
+        assert operator(*operands, **scalars, out=out) is out
+        return out
+
+    forms = [
+        lambda: operator(*operands),
+        lambda: operator(*operands, **scalars),
+        lambda: into(torch.full(shape, torch.nan, device=DEVICE)),
+        lambda: into(torch.empty(0, device=DEVICE)),
+        lambda: into(torch.zeros(*shape, 2, device=DEVICE)[..., 0]),
+    ]
+    if hasattr(torch.Tensor, f"{name}_"):
+        forms += [lambda: getattr(operands[0].clone(), f"{name}_")(*operands[1:], **scalars)]
+    for form in forms:
+        same_with_and_without(form)
+    assert adapter.stats() == {"macrotile": {name: len(forms)}, "pytorch": {}}
+    assert len(calls) == len(forms)
+
+
+def test_addmm_activation_has_the_tanh_form_of_gelu(calls):
+    bias, a, b = integers(5), integers(6, 4) / 2, integers(4, 5)
+    expected = torch.nn.functional.gelu(a @ b + bias, approximate="tanh")
+    with enabled():
+        torch.testing.assert_close(torch._addmm_activation(bias, a, b, use_gelu=True), expected)
+    assert len(calls) == 1
+
+
+def test_stats_say_why_a_product_was_left(calls):
+    a = integers(3, 4)
+    with enabled():
+        torch.mm(a, a.T)
+        for left, right in ((a, a), (a, a.T.double()), (a, a.T.double()), (a.bool(), a.T.bool())):
+            with pytest.raises(RuntimeError):
+                torch.mm(left, right)
+    reasons = {
+        "its arguments are invalid or unsupported": 1,
+        "the operands differ in type or device": 2,
+        "bool is not routed": 1,
+    }
+    assert adapter.stats(reset=True) == {"macrotile": {"mm": 1}, "pytorch": {"mm": reasons}}
+    assert adapter.stats() == {"macrotile": {}, "pytorch": {}}
+
+
+def test_an_older_pytorch_keeps_out_as_its_way_back(calls, monkeypatch):
+    monkeypatch.setattr(routing, "CAN_REACH_ORIGINALS", False)
+    a = integers(3, 3)
+    same_with_and_without(lambda: (a @ a, torch.mm(a, a, out=a.new_empty(3, 3)), a @ a[0]))
+    with enabled(), pytest.raises(RuntimeError, match="cannot be multiplied"):
+        torch.mm(a, a[:2])
+    assert len(calls) == 1
 
 
 def test_a_layout_seen_before_runs_on_the_new_tensors(calls):
@@ -168,6 +178,14 @@ def test_what_it_cannot_do_is_left_to_pytorch(calls):
         lambda: torch.addmm(a, a, a.T),
         lambda: torch.addmm(a[:, 0].double(), a, a.T),
         lambda: torch.addmm(a[:, 0].contiguous(), a.half(), a.T.half()),
+        lambda: torch.mm(a.half(), a.T.half(), out=a.new_empty(3, 3)),
+        lambda: a[0, :3].clone().addmm_(a, a.T),
+        lambda: a.new_empty(0).addmm_(a, a.T),
+        lambda: torch.addbmm(a[:, :3], a.expand(2, 3, 4), a.T[:2].expand(4, 2, 3)),
+        lambda: torch.baddbmm(a, a[None], a.T[None]),
+        lambda: torch.mv(a, a.T),
+        lambda: torch.addmv(a[0], a, a[0]),
+        lambda: torch.dot(a[0], a[:, 0]),
     ]
     for mistake in mistakes:
         with pytest.raises(RuntimeError) as original:
@@ -188,6 +206,7 @@ def test_a_failure_warns_and_gives_pytorchs_result(calls, monkeypatch):
 
     def step():
         y = a[0] @ a[1] + a @ a + torch.addmm(a[0, 0], a[0], a[1], alpha=2)
+        y = y + a.detach().clone().baddbmm_(a, a) + a[0] @ a[1, 0] + a[0, 0] @ a[1, 1]
         return y, torch.autograd.grad(y.sum(), a)
 
     expected = step()
@@ -197,13 +216,11 @@ def test_a_failure_warns_and_gives_pytorchs_result(calls, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
 def test_subnormal_float16_gradients_survive(monkeypatch, arch):
-    allocate = torch._C._dynamo.guards._empty_strided_cpu
-    device = open_device(f"emulator:{arch}")
-    tensors = _tensors.GpuTensors(torch.device("cpu"), device, lambda: 0, allocate)
-    monkeypatch.setattr(adapter, "on_gpu", lambda index: tensors)
+    tensors = emulated(f"emulator:{arch}")
+    monkeypatch.setattr(_tensors, "on_gpu", lambda index: tensors)
     x, w = (torch.ones(64, 64, dtype=torch.float16, requires_grad=True) for _ in range(2))
     upstream = torch.full((64, 64), 2**-20, dtype=torch.float16)
-    adapter._register("CPU")
+    adapter._enable("cpu")
     try:
         gradients = torch.autograd.grad(x @ w, (x, w), upstream)
     finally:
@@ -250,8 +267,6 @@ def test_matmul_takes_tensors():
     out = torch.zeros(2, 9, 22, dtype=torch.bfloat16, device=DEVICE)
     macrotile.matmul(a, b.T, out=out[..., ::2])
     assert torch.equal(out[..., ::2], a @ b.T) and not out[..., 1::2].any()
-    with pytest.raises(ValueError, match="requires a gradient"):
-        macrotile.matmul(a.requires_grad_(), b.T)
 
 
 def test_fused_calls_are_repeated_on_the_new_tensors(calls):

@@ -1,0 +1,138 @@
+"""The inputs of `macrotile::matmul`, and their gradients."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+_SCALES = ("alpha", "scale_a", "scale_b")
+
+
+class Inputs(NamedTuple):
+    """The operator's arguments, in order. A tensor `alpha` or `beta` replaces the host's number."""
+
+    a: Any
+    b: Any
+    c: Any = None
+    bias: Any = None
+    scale_a: Any = None
+    scale_b: Any = None
+    gate: Any = None
+    gate_bias: Any = None
+    gate_scale: Any = None
+    alpha: Any = None
+    beta: Any = None
+    host_alpha: complex = 1
+    host_beta: complex = 0
+    activation: str | None = None
+    out_dtype: Any = None
+    keeps_aux: bool = False
+
+    def multiply(self) -> Any:
+        """The result and aux."""
+        return torch.ops.macrotile.matmul.default(*self)
+
+
+def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
+    given = Inputs(*inputs)
+    if given.gate is not None or (given.activation is not None and not given.keeps_aux):
+        raise ValueError("a gradient needs keeps_aux with an activation, and no gate")
+    ctx.set_materialize_grads(False)
+    ctx.layouts = {
+        name: (value.shape, value.device)
+        for name, value in given._asdict().items()
+        if isinstance(value, torch.Tensor)
+    }
+    ctx.constants = given.host_alpha, given.host_beta, given.activation, given.keeps_aux
+    # `c` may be overwritten as `out`, so it is kept only if it is needed.
+    c = given.c if given.beta is not None and given.beta.requires_grad else None
+    aux = None if given.activation is None else output[1]
+    scales = (getattr(given, name) for name in _SCALES)
+    ctx.save_for_backward(given.a, given.b, c, given.beta, aux, *scales)
+
+
+def backward(ctx: Any, of_result: Any, of_aux: Any) -> tuple[Any, ...]:
+    """The gradient of each input. It is made of differentiable operators, so it has its own."""
+    a, b, c, beta, aux, *saved_scales = ctx.saved_tensors
+    host_alpha, host_beta, activation, keeps_aux = ctx.constants
+    wanted = {name for name, is_wanted in zip(Inputs._fields, ctx.needs_input_grad) if is_wanted}  # noqa: B905
+
+    terms = [] if of_result is None else [_before_activation(of_result, aux, activation)]
+    terms += [of_aux] if keeps_aux and of_aux is not None else []
+    if not terms:
+        return (None,) * len(ctx.needs_input_grad)
+    of_argument = sum(terms[1:], terms[0])
+
+    found = {"bias": of_argument}
+    if "c" in wanted:
+        factor = host_beta.conjugate() if beta is None else beta.reshape(()).conj()
+        found["c"] = of_argument * factor
+    if "beta" in wanted:
+        found["beta"] = (of_argument * c.conj()).sum()
+
+    # From here on a vector is a matrix of one row or one column, as it is for the scales.
+    of_matrix = of_argument.unsqueeze(-1) if b.ndim == 1 else of_argument
+    of_matrix = of_matrix.unsqueeze(-2) if a.ndim == 1 else of_matrix
+    # No gradient is rounded to float8 or int8 on its way into a product.
+    dtype = a.dtype if a.dtype.itemsize > 1 else of_matrix.dtype
+    left, right = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
+    left, right = left.to(dtype), right.to(dtype)
+    scales = {
+        name: scale.reshape(()) if scale.numel() == 1 else scale
+        for name, scale in zip(_SCALES, saved_scales, strict=True)
+        if scale is not None
+    }
+    conjugate_alpha = host_alpha.conjugate()
+
+    def scaled(gradient: Any, but: str | None = None) -> Any:
+        return math.prod((s.conj() for name, s in scales.items() if name != but), start=gradient)
+
+    if wanted.intersection(_SCALES):
+        wide = torch.promote_types(dtype, torch.float32)
+        product = Inputs(left, right, host_alpha=host_alpha, out_dtype=wide).multiply()[0]
+        for name in wanted.intersection(_SCALES):
+            found[name] = scaled(of_matrix * product.conj(), but=name)
+    of_product = scaled(of_matrix).to(dtype)
+    if "a" in wanted:
+        found["a"] = Inputs(of_product, right.mH, host_alpha=conjugate_alpha).multiply()[0]
+    if "b" in wanted:
+        of_right = _of_right(left, right, of_product, conjugate_alpha)
+        found["b"] = of_right.squeeze(-1) if b.ndim == 1 else of_right
+
+    return tuple(
+        _reduce(found[name], *ctx.layouts[name]) if name in wanted else None
+        for name in Inputs._fields
+    )
+
+
+def _before_activation(gradient: Any, argument: Any, activation: str | None) -> Any:
+    if activation is None:
+        return gradient
+    if activation == "relu":
+        return torch.ops.aten.threshold_backward(gradient, argument, 0)
+    if activation in ("gelu", "gelu_erf"):
+        form = "tanh" if activation == "gelu" else "none"
+        return torch.ops.aten.gelu_backward(gradient, argument, approximate=form)
+    if activation != "silu":
+        raise NotImplementedError(f"{activation} has no derivative")
+    if not torch.is_grad_enabled():
+        return torch.ops.aten.silu_backward(gradient, argument)
+    # That operator has no derivative of its own.
+    sigmoid = argument.sigmoid()
+    return gradient * sigmoid * (1 + argument * (1 - sigmoid))
+
+
+def _of_right(left: Any, right: Any, of_product: Any, alpha: complex) -> Any:
+    if right.ndim == 2:
+        # One product sums over the batch too.
+        left, of_product = left.flatten(0, -2), of_product.flatten(0, -2)
+    if right.stride(-1) != 1:
+        # A transposed weight gets a gradient in its own order, which the optimizer need not copy.
+        return Inputs(of_product.mT, left.conj(), host_alpha=alpha).multiply()[0].mT
+    return Inputs(left.mH, of_product, host_alpha=alpha).multiply()[0]
+
+
+def _reduce(gradient: Any, shape: Any, device: Any) -> Any:
+    """Sums over the axes along which an input of this shape was broadcast."""
+    padded = gradient[(None,) * (len(shape) - gradient.ndim)]
+    return padded.sum_to_size(shape).to(device)
