@@ -39,10 +39,10 @@ class Spy:
 
 
 @contextlib.contextmanager
-def enabled():
+def enabled(**mode):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", module="macrotile")
-        adapter.enable() if DEVICE == "cuda" else adapter._enable("cpu")
+        adapter.enable(**mode) if DEVICE == "cuda" else adapter._enable("cpu", **mode)
         try:
             yield
         finally:

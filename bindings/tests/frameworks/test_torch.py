@@ -239,6 +239,26 @@ def test_it_turns_off_and_on(calls):
         assert len(calls) == turn and not adapter.is_enabled()
 
 
+def test_batch_invariance_lasts_as_long_as_enable(calls):
+    x, w = torch.randn(70, 300, device=DEVICE), torch.randn(24, 300, device=DEVICE)
+    with enabled(batch_invariant=True):
+        assert macrotile.is_batch_invariant()
+        first_rows = [torch.nn.functional.linear(x[:rows], w)[0] for rows in (1, 5, 70)]
+    assert all(torch.equal(row, first_rows[0]) for row in first_rows) and len(calls) == 3
+    assert not macrotile.is_batch_invariant()
+
+
+def test_enable_keeps_the_mode_of_the_process_unless_it_is_given_one():
+    macrotile.set_batch_invariant(True)
+    try:
+        with enabled(batch_invariant=False):
+            assert not macrotile.is_batch_invariant()
+            with enabled():
+                assert macrotile.is_batch_invariant()
+    finally:
+        macrotile.set_batch_invariant(False)
+
+
 def test_autocast_chooses_the_type(calls):
     a = integers(9, 17)
     with torch.autocast(DEVICE, torch.bfloat16):

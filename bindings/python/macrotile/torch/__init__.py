@@ -2,6 +2,7 @@
 
 import contextlib
 
+from .._setup import is_batch_invariant, set_batch_invariant
 from . import products, routing
 from .deferred import fusing_once_loaded
 from .routing import Kernel, stats
@@ -24,11 +25,16 @@ _OPERATORS: dict[str, Kernel] = {
 
 # Closing it undoes `enable`.
 _changes: contextlib.ExitStack | None = None
+_mode: bool | None = None
 
 
-def enable() -> None:
-    """From now on, Macrotile computes the matrix products of CUDA and ROCm tensors."""
-    _enable("cuda")
+def enable(batch_invariant: bool | None = None) -> None:
+    """From now on, Macrotile computes the matrix products of CUDA and ROCm tensors.
+
+    `batch_invariant` goes to `macrotile.set_batch_invariant`, and holds until the next `enable`
+    or `disable`. Without it the process keeps its own setting, which is off by default.
+    """
+    _enable("cuda", batch_invariant)
 
 
 def disable() -> None:
@@ -44,11 +50,16 @@ def is_enabled() -> bool:
     return _changes is not None
 
 
-def _enable(device_type: str) -> None:
-    global _changes
-    if _changes is None:
-        with contextlib.ExitStack() as changes:
-            changes.callback(routing.replace_kernels(_OPERATORS, device_type.upper())._destroy)
-            if routing.CAN_REACH_ORIGINALS:
-                changes.enter_context(fusing_once_loaded(device_type))
-            _changes = changes.pop_all()
+def _enable(device_type: str, batch_invariant: bool | None = None) -> None:
+    global _changes, _mode
+    if is_enabled() and batch_invariant is None is _mode:
+        return
+    disable()
+    with contextlib.ExitStack() as changes:
+        if batch_invariant is not None:
+            changes.callback(set_batch_invariant, is_batch_invariant())
+            set_batch_invariant(batch_invariant)
+        changes.callback(routing.replace_kernels(_OPERATORS, device_type.upper())._destroy)
+        if routing.CAN_REACH_ORIGINALS:
+            changes.enter_context(fusing_once_loaded(device_type))
+        _changes, _mode = changes.pop_all(), batch_invariant

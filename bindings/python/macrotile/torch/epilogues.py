@@ -124,7 +124,8 @@ def _add(found: Epilogue, term: Node, takes_c: bool) -> bool:
 
 def _is_dense(tensor: Any) -> bool:
     """Whether it is row-major, so that neither it nor the sum needs a copy."""
-    return same(tensor.stride(), tensor.new_empty(tensor.shape).stride())
+    axes = zip(tensor.shape, tensor.stride(), tensor.new_empty(tensor.shape).stride(), strict=True)
+    return all(same(side, 1) or same(stride, dense) for side, stride, dense in axes)
 
 
 def _keeps_rows(node: Node) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._inductor import config, custom_graph_pass
 
+from .._setup import is_batch_invariant
 from . import activations, fusion, products, routing
 
 # The result, and then aux if it is kept. `a` and `b` are matrices, and `c` has a row for each of
@@ -53,7 +54,9 @@ def fusing(device_type: str) -> Iterator[None]:
         passes = [*custom_graph_pass.get_custom_graph_passes(earlier), _Pass(device_type, None)]
     config.post_grad_custom_post_pass, _is_fusing = passes, True
     try:
-        yield
+        # The compiler pads k at some batch sizes and not at others, which reorders a sum.
+        with config.patch({"shape_padding": False} if is_batch_invariant() else {}):
+            yield
     finally:
         _is_fusing = False
         if config.post_grad_custom_post_pass is passes:
