@@ -112,6 +112,8 @@ install_tools() {
 # The lock lets several checkouts share the folder.
 mkdir -p "$MACROTILE_TOOLS" && (flock 9 && install_tools) 9>"$MACROTILE_TOOLS/lock" || return
 
+# Tests need every core themselves.
+export MACROTILE_BACKGROUND_THREADS=0
 export PATH=$MACROTILE_TOOLS/python/bin:$PATH
 nvrtc=$(echo "$MACROTILE_TOOLS"/python/lib/python*/site-packages/nvidia/cu13/lib)
 export LD_LIBRARY_PATH=$nvrtc${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}

@@ -5,6 +5,7 @@ use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
     sync::Arc,
+    thread,
 };
 
 use include_dir::{Dir, File, include_dir};
@@ -17,16 +18,28 @@ use macrotile_runtime::{
 static SOLUTIONS: Dir = include_dir!("$CARGO_MANIFEST_DIR/solutions");
 static LOGIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/logic");
 
-/// Opens a device with the built-in catalog and [`user_logic`]. Kernels compile on first use and
-/// stay in the disk cache.
+/// Opens a device with the built-in catalog and [`user_logic`]. Kernels compile on first use, with
+/// their likely neighbours in the background, and stay in the disk cache.
 pub fn open(id: DeviceId) -> Result<Context> {
     let device = Device::open(id)?;
     let arch = device.info().target.arch;
     let mut catalog = builtin_catalog(arch)?;
     catalog.logic.extend(user_logic(arch)?);
-    let context = Context::new(device, catalog, Arc::new(Jit::new(Store::cache())), Store::cache());
+    let threads = environment::background_threads()?.unwrap_or_else(|| spare_cores(&device));
+    let cache = Store::cache();
+    let jit = Jit::new(cache.clone()).with_background_threads(threads);
+    let context = Context::new(device, catalog, Arc::new(jit), cache);
     context.set_batch_invariant(environment::batch_invariant()?);
     Ok(context)
+}
+
+/// The cores that may compile kernels which nobody has asked for yet. A small machine has none to
+/// spare, and the emulator needs them all.
+fn spare_cores(device: &Device) -> usize {
+    match thread::available_parallelism().map_or(1, usize::from) {
+        cores @ 5.. if !device.info().target.emulated => (cores - 2).min(16),
+        _ => 0,
+    }
 }
 
 /// The shipped solutions for an architecture, as the text of one file.

@@ -14,6 +14,16 @@ pub fn batch_invariant() -> Result<bool> {
     }
 }
 
+/// `MACROTILE_BACKGROUND_THREADS`: how many threads may compile kernels before they are needed.
+pub fn background_threads() -> Result<Option<usize>> {
+    parsed("MACROTILE_BACKGROUND_THREADS", "a number of threads")
+}
+
+/// `MACROTILE_CACHE_LIMIT`, in bytes.
+pub(crate) fn cache_limit() -> Result<Option<u64>> {
+    parsed("MACROTILE_CACHE_LIMIT", "a number of bytes")
+}
+
 /// A variable's value, or an error that says what was `expected`.
 fn parsed<T: FromStr>(name: &'static str, expected: &str) -> Result<Option<T>> {
     let Some(text) = env::var_os(name).filter(|text| !text.is_empty()) else { return Ok(None) };

@@ -5,6 +5,7 @@
 
 mod arch;
 mod arithmetic;
+pub mod background;
 mod context;
 mod device;
 mod digest;

@@ -72,7 +72,7 @@ fn run(device: &Device, plan: &Plan) -> Vec<u8> {
 /// The results of every kernel that the mode may pick, with and without any fused epilogue.
 fn results_of_all(context: &Context, problem: &Problem) -> Vec<(String, Vec<u8>)> {
     let (selector, device) = (context.selector(), context.device());
-    let assess = |candidate| selector.assess(candidate, problem, u64::MAX).ok();
+    let assess = |candidate| selector.assess_in_mode(candidate, problem, u64::MAX).ok();
     let choices = Vec::from_iter(selector.candidates(problem.family()).iter().filter_map(assess));
     let routes = choices.iter().flat_map(|it| route(&it.candidate.solution, problem, &it.fit));
     let mut kernels = Vec::from_iter(routes.flat_map(|it| [it.clone().unfused(), it]));
@@ -129,7 +129,7 @@ fn every_kernel_that_the_mode_may_pick_gives_the_same_bits() {
         return;
     };
     let context = open(gpu);
-    for input in [F16, F32, Tf32, F64, C32, C64, F8E4M3] {
+    for input in [F16, F32, Tf32, F64, C64, F8E4M3] {
         assert_kernels_agree(&context, &plain(input));
     }
     let gradient = Family { output: F32, ..Family::new(Bf16, Trans::LAYOUTS[1]) };

@@ -4,6 +4,7 @@ mod epilogue;
 mod host;
 mod invariant;
 mod lazy;
+mod start;
 mod typed;
 
 use std::sync::{Arc, LazyLock};

@@ -11,9 +11,16 @@ from . import _arrays, _dlpack
 from ._call import multiply
 from ._framework import Framework
 from ._native import __version__
-from ._setup import is_batch_invariant, set_batch_invariant, use_bundle
+from ._setup import is_batch_invariant, set_batch_invariant, use_bundle, warm_up
 
-__all__ = ["__version__", "is_batch_invariant", "matmul", "set_batch_invariant", "use_bundle"]
+__all__ = [
+    "__version__",
+    "is_batch_invariant",
+    "matmul",
+    "set_batch_invariant",
+    "use_bundle",
+    "warm_up",
+]
 
 _Array = TypeVar("_Array")
 

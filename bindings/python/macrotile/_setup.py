@@ -3,6 +3,7 @@
 import os
 
 from . import _native
+from ._framework import open_device
 
 
 def set_batch_invariant(on: bool) -> None:
@@ -25,3 +26,12 @@ def use_bundle(directory: str | os.PathLike[str]) -> None:
     It must come before the first product, and applies to every device.
     """
     _native.use_bundle(os.fspath(directory))
+
+
+def warm_up(problems: str | os.PathLike[str], device: str | None = None) -> None:
+    """Compiles the kernels of a problem list or trace on every core, and loads them.
+
+    `device` is a name such as `"cuda:0"` or `"hip:0"`. The default is `MACROTILE_DEVICE`, or else
+    the first GPU. Other devices of its kind find the kernels in the cache.
+    """
+    open_device(device).warm_up(os.fspath(problems))

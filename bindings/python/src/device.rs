@@ -1,10 +1,11 @@
 //! A device, and the three ways in which the package uses it.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use macrotile::{
     Arithmetic, Buffer, Context, DType, DeviceId, Error, HostArrays, RawStream,
     backend::{Command, Transfer},
+    formats::Source,
     offsets,
 };
 use parking_lot::Mutex;
@@ -80,6 +81,15 @@ impl Device {
     fn flushes_float16(&self) -> bool {
         let arch = self.context.device().info().target.arch;
         Arithmetic::of(arch, DType::F16).flushes(DType::F16)
+    }
+
+    /// Readies the kernels of a problem list or trace.
+    fn warm_up(&self, py: Python, list: PathBuf) -> PyResult<()> {
+        let warm_up = || {
+            let workloads = Source::read(&list)?.problems_for(self.context.selector().arch())?;
+            self.context.warm_up(&Vec::from_iter(workloads.iter().map(|row| row.problem)))
+        };
+        detached(py, || warm_up().map_err(to_python))
     }
 
     /// Enqueues a product of device arrays, and returns it for repeating.

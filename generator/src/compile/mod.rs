@@ -44,7 +44,7 @@ impl Compiler {
                 let rtc = nvrtc::find(target.arch)?;
                 let (major, minor) = rtc.version();
                 let (identity, options) =
-                    (format!("nvrtc {major}.{minor}"), nvrtc::options(target.arch));
+                    (format!("nvrtc {major}.{minor}"), nvrtc::options(target.arch, (major, minor)));
                 Ok(Self { tool: Tool::Rtc(rtc), identity, options })
             }
         }
@@ -57,6 +57,11 @@ impl Compiler {
     /// Its name and version.
     pub fn identity(&self) -> &str {
         &self.identity
+    }
+
+    /// Whether threads can compile at once. hipRTC holds one lock throughout each call.
+    pub(crate) fn is_parallel(&self) -> bool {
+        !self.identity.starts_with("hiprtc")
     }
 
     /// Everything but the source that the compiled code depends on.

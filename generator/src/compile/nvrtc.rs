@@ -45,10 +45,15 @@ pub(super) fn find(arch: Arch) -> Result<Rtc> {
     })
 }
 
-/// The options that compile for `arch`.
-pub(super) fn options(arch: Arch) -> Vec<String> {
+/// The options with which a release compiles for `arch`.
+pub(super) fn options(arch: Arch, release: (c_int, c_int)) -> Vec<String> {
     let suffix = if arch.isa() == Isa::Hopper { "a" } else { "" };
-    vec![format!("--gpu-architecture={arch}{suffix}"), "--std=c++17".into(), "-w".into()]
+    let mut options =
+        vec![format!("--gpu-architecture={arch}{suffix}"), "--std=c++17".into(), "-w".into()];
+    // These change no code. They skip declarations that no kernel uses, and the driver's own cache.
+    options.extend((release >= (12, 4)).then(|| "--minimal".into()));
+    options.extend((release >= (12, 9)).then(|| "--no-cache".into()));
+    options
 }
 
 /// One library, or why it will not do.

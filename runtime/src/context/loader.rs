@@ -1,6 +1,12 @@
 //! Loads each kernel onto a device once.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread::{self, Builder},
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -11,6 +17,7 @@ use crate::{
     error::Result,
     kernel::{entry::Kernel, source::KernelSource},
     plan::step::Loaded,
+    warnings,
 };
 
 pub(crate) struct Loader {
@@ -26,7 +33,8 @@ impl Loader {
         Self { device, source, slots: Mutex::default(), rehearsal_stream: Mutex::default() }
     }
 
-    pub(crate) fn load(&self, kernel: &Kernel) -> Result<Loaded> {
+    /// `likely` gives the kernels that may follow, if the source asks.
+    pub(crate) fn load(&self, kernel: &Kernel, likely: &dyn Fn() -> Vec<Kernel>) -> Result<Loaded> {
         let name = kernel.name();
         let slot = self.slots.lock().entry(name.clone()).or_default().clone();
         let mut slot = slot.lock();
@@ -34,7 +42,7 @@ impl Loader {
         if let Some(loaded) = &*slot {
             return Ok(Loaded { kernel: kernel.clone(), ..loaded.clone() });
         }
-        let code = self.source.code(kernel, self.device.info().target)?;
+        let code = self.source.code_among(kernel, self.device.info().target, likely)?;
         // SAFETY: a `KernelSource` promises code for this kernel and target.
         let function =
             unsafe { self.device.backend().load(&code.bytes, &name, kernel.footprint())? };
@@ -43,6 +51,25 @@ impl Loader {
         Ok(slot
             .insert(Loaded { kernel, function, checksum, compiler, scratch_bytes, rehearsed })
             .clone())
+    }
+
+    /// Loads kernels on every core. Whoever needs one that failed will meet the failure again.
+    pub(crate) fn load_all(&self, kernels: &[Kernel]) {
+        let next = AtomicUsize::new(0);
+        let load_some = || {
+            let _outside_capture = self.device.outside_capture();
+            while let Some(kernel) = kernels.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let _ = self.load(kernel, &Vec::new);
+            }
+        };
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        thread::scope(|scope| {
+            let start = |_| Builder::new().spawn_scoped(scope, || warnings::collect(load_some).1);
+            let helpers = Vec::from_iter((1..cores.min(kernels.len())).flat_map(start));
+            load_some();
+            let messages = helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_default());
+            messages.for_each(|message| warnings::report(&message));
+        });
     }
 
     /// Once a kernel has written part of D, it is too late for the device to refuse a later one.

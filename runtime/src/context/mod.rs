@@ -2,5 +2,6 @@
 
 mod known_answer;
 mod loader;
+mod neighbours;
 pub(crate) mod planner;
 mod probation;

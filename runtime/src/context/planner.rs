@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use crate::{
-    context::{loader::Loader, probation::Probation},
+    context::{loader::Loader, neighbours::likely_kernels, probation::Probation},
     device::{backend::RawStream, handles::Device},
     error::{Error, Result},
     kernel::{entry::Kernel, source::KernelSource},
@@ -99,17 +99,30 @@ impl Context {
         Ok(plan)
     }
 
+    /// Plans problems with all the workspace that helps, compiling their kernels on every core.
+    pub fn warm_up(&self, problems: &[Problem]) -> Result<()> {
+        let (_call, mut kernels) = (crate::fork::enter()?, Vec::new());
+        for problem in problems {
+            let (choice, _) = self.selector.select(problem, u64::MAX)?;
+            kernels.extend(route(&choice.candidate.solution, problem, &choice.fit));
+        }
+        kernels.sort_by_cached_key(Kernel::name);
+        kernels.dedup_by_key(|kernel| kernel.name());
+        self.loader.load_all(&kernels);
+        problems.iter().try_for_each(|problem| self.plan(problem, u64::MAX).map(drop))
+    }
+
     /// Plans a problem with one given solution, unchecked and with no fallback: for tuning and tests.
     pub fn plan_with(&self, solution: &Arc<Solution>, problem: &Problem) -> Result<Plan> {
         let fit = self.fit_of(solution, problem)?;
-        self.build_plan(solution, problem, fit, route(solution, problem, &fit), false)
+        self.build_plan(solution, problem, fit, route(solution, problem, &fit), None)
     }
 
     /// The same without a [fused kernel](Kernel::Fused), as from a bundle that has none.
     pub fn plan_unfused(&self, solution: &Arc<Solution>, problem: &Problem) -> Result<Plan> {
         let fit = self.fit_of(solution, problem)?;
         let kernels = route(solution, problem, &fit).into_iter().map(Kernel::unfused).collect();
-        self.build_plan(solution, problem, fit, kernels, false)
+        self.build_plan(solution, problem, fit, kernels, None)
     }
 
     fn fit_of(&self, solution: &Solution, problem: &Problem) -> Result<Fit> {
@@ -158,7 +171,7 @@ impl Context {
                 self.source().check_family(solution.family, self.device().info().target)?;
             }
             let main = kernels.iter().find(|kernel| kernel.solution().is_some()).cloned();
-            match self.build_plan(solution, problem, choice.fit, kernels, true) {
+            match self.build_plan(solution, problem, choice.fit, kernels, Some(workspace_limit)) {
                 Ok(plan) => {
                     // Code that spills more than was expected may no longer be the best.
                     let scratch_bytes = main.map_or(Ok(0), |it| self.scratch_bytes(&it))?;
@@ -184,18 +197,24 @@ impl Context {
         self.plans.write().retain(|_, plan| plan.solution().name != solution.name);
     }
 
+    /// A solution that was `picked_within` a workspace limit is checked, and has neighbours.
     fn build_plan(
         &self,
         solution: &Arc<Solution>,
         problem: &Problem,
         mut fit: Fit,
         kernels: Vec<Kernel>,
-        check: bool,
+        picked_within: Option<u64>,
     ) -> Result<Plan> {
         let _outside_capture = self.device().outside_capture()?;
-        let kernels = kernels.iter().map(|kernel| self.load(kernel)).collect::<Result<Vec<_>>>()?;
+        let likely = || {
+            let others = |limit| [kernels.clone(), likely_kernels(&self.selector, problem, limit)];
+            picked_within.map(others).unwrap_or_default().concat()
+        };
+        let kernels =
+            kernels.iter().map(|kernel| self.load(kernel, &likely)).collect::<Result<Vec<_>>>()?;
         self.loader.rehearse(&kernels)?;
-        if check {
+        if picked_within.is_some() {
             self.probation.admit(self.device(), solution, &kernels)?;
         }
         // A persistent grid larger than the device can hold would run its last blocks alone.
@@ -207,14 +226,14 @@ impl Context {
     }
 
     fn scratch_bytes(&self, kernel: &Kernel) -> Result<u32> {
-        Ok(self.load(kernel)?.scratch_bytes)
+        Ok(self.load(kernel, &Vec::new)?.scratch_bytes)
     }
 
-    fn load(&self, kernel: &Kernel) -> Result<Loaded> {
-        match (self.loader.load(kernel), kernel) {
+    fn load(&self, kernel: &Kernel, likely: &dyn Fn() -> Vec<Kernel>) -> Result<Loaded> {
+        match (self.loader.load(kernel, likely), kernel) {
             // A bundle has fused kernels only on request, and the usual one takes any epilogue.
             (Err(Error::NoKernel(_)), Kernel::Fused(solution, _)) => {
-                self.loader.load(&Kernel::Gemm(solution.clone()))
+                self.loader.load(&Kernel::Gemm(solution.clone()), likely)
             }
             (outcome, _) => outcome,
         }

@@ -115,24 +115,8 @@ impl Selector {
         self.table(family).map_or(&[], |table| &table.candidates)
     }
 
-    /// Whether one candidate takes a valid problem, and at what predicted cost.
+    /// Whether one candidate takes a valid problem, and at what predicted cost, whatever the mode.
     pub fn assess<'a>(
-        &self,
-        candidate: &'a Candidate,
-        problem: &Problem,
-        workspace_limit: u64,
-    ) -> Result<Choice<'a>, Mismatch> {
-        let choice = self.price(candidate, problem, workspace_limit)?;
-        match self.required_order(problem.family(), self.is_batch_invariant()) {
-            Some(order) if !order.is_kept_by(&candidate.solution, &choice.fit) => {
-                Err(Mismatch::SumOrder)
-            }
-            _ => Ok(choice),
-        }
-    }
-
-    /// The same in the default mode.
-    fn price<'a>(
         &self,
         candidate: &'a Candidate,
         problem: &Problem,
@@ -145,6 +129,22 @@ impl Selector {
         let work = Work::new(&candidate.solution, problem, &fit, &self.limits);
         let predicted_us = candidate.predict_us(Regime::of(problem), &work);
         Ok(Choice { candidate, fit, predicted_us })
+    }
+
+    /// The same, unless batch-invariant mode is on and rules the candidate out.
+    pub fn assess_in_mode<'a>(
+        &self,
+        candidate: &'a Candidate,
+        problem: &Problem,
+        workspace_limit: u64,
+    ) -> Result<Choice<'a>, Mismatch> {
+        let choice = self.assess(candidate, problem, workspace_limit)?;
+        match self.required_order(problem.family(), self.is_batch_invariant()) {
+            Some(order) if !order.is_kept_by(&candidate.solution, &choice.fit) => {
+                Err(Mismatch::SumOrder)
+            }
+            _ => Ok(choice),
+        }
     }
 
     /// Picks the solution for a problem. After a family's first problem this does not allocate.
@@ -170,7 +170,7 @@ impl Selector {
                 None => Error::NoKernel(format!("none is batch-invariant for {problem} here")),
             });
         }
-        let assess = |candidate| self.price(candidate, problem, workspace_limit).ok();
+        let assess = |candidate| self.assess(candidate, problem, workspace_limit).ok();
         if let Some(choice) = table.named_for(problem).find_map(assess) {
             return Ok((choice, Reason::Entry));
         }
@@ -183,6 +183,29 @@ impl Selector {
             })
             .or_else(|| Some((edges.iter().find_map(assess)?, Reason::Fallback)))
             .ok_or_else(none)
+    }
+
+    /// Some choices, of which one is the pick. This settles no anchor's discount, which depends on
+    /// what has been loaded by then, so asking cannot change a later pick.
+    pub(crate) fn likely_choices(
+        &self,
+        problem: &Problem,
+        workspace_limit: u64,
+    ) -> Vec<Choice<'_>> {
+        let table = self.table(problem.family()).filter(|_| problem.validate().is_ok());
+        let Some(table) = table else { return Vec::new() };
+        if let Some(order) = self.required_order(problem.family(), self.is_batch_invariant()) {
+            let pick = self.best_of_order(table, order, problem, workspace_limit);
+            return Vec::from_iter(pick.map(|(choice, _)| choice));
+        }
+        let assess = |candidate| self.assess(candidate, problem, workspace_limit).ok();
+        if let Some(choice) = table.named_for(problem).find_map(assess) {
+            return vec![choice];
+        }
+        let anchors = table.anchors.around(problem).flat_map(|(anchor, _)| &anchor.winners);
+        let nearby = anchors.map(|&place| &table.candidates[place]);
+        let first = self.ranked_first(table, problem, workspace_limit);
+        first.into_iter().chain(nearby).filter_map(assess).collect()
     }
 
     /// The order that a family's kernels must add in. Sums of integers are exact in any.
@@ -203,7 +226,7 @@ impl Selector {
         workspace_limit: u64,
     ) -> Option<(Choice<'a>, Reason)> {
         let assess = |candidate: &'a Candidate| {
-            let choice = self.price(candidate, problem, workspace_limit).ok()?;
+            let choice = self.assess(candidate, problem, workspace_limit).ok()?;
             order.is_kept_by(&candidate.solution, &choice.fit).then_some(choice)
         };
         let (tiles, edges) = table.candidates.split_at(table.tiles);
@@ -222,11 +245,11 @@ impl Selector {
     ) -> Option<(Choice<'a>, f32)> {
         let faster_twin = |anchor: &Anchor, problem: &Problem, workspace_limit| {
             let twins = anchor.winners.iter().map(|&place| &table.candidates[place]);
-            fastest(twins.filter_map(|twin| self.price(twin, problem, workspace_limit).ok()))
+            fastest(twins.filter_map(|twin| self.assess(twin, problem, workspace_limit).ok()))
         };
         let model_ratio = |anchor @ Anchor { problem, .. }: &Anchor| {
             let first = self.ranked_first(table, problem, u64::MAX)?;
-            let least_us = self.price(first, problem, u64::MAX).ok()?.predicted_us;
+            let least_us = self.assess(first, problem, u64::MAX).ok()?.predicted_us;
             Some(least_us / faster_twin(anchor, problem, u64::MAX)?.predicted_us)
         };
         let discounted = table.anchors.around(problem).filter_map(|(anchor, weight)| {

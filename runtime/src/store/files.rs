@@ -6,6 +6,7 @@ use std::{
     io::{self, Read, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
@@ -13,9 +14,14 @@ use serde_json::{Value, json};
 
 use crate::{
     digest::digest,
+    environment,
     error::{Error, Result},
     kernel::{config::Contract, source::Code},
+    store::limit::{Limit, note_use},
 };
+
+/// Some dozens of whole libraries.
+const DEFAULT_CACHE_BYTES: u64 = 1 << 30;
 
 /// What is known of a code file.
 #[derive(Serialize, Deserialize)]
@@ -104,22 +110,37 @@ fn write_code(
 }
 
 /// A directory of compiled kernels.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Store {
     directory: PathBuf,
+    limit: Option<Arc<Limit>>,
 }
 
 impl Store {
     /// The store in `directory`, which is created on first write.
     pub fn new(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into() }
+        Self { directory: directory.into(), limit: None }
+    }
+
+    /// The same as a cache of at most `bytes`, from which the least recently used entries go.
+    pub fn with_limit(self, bytes: u64) -> Self {
+        Self { limit: Some(Arc::new(Limit::new(bytes))), ..self }
     }
 
     /// The disk cache: `MACROTILE_CACHE`, else the user's cache directory if there is one.
+    /// Its limit is `MACROTILE_CACHE_LIMIT`, else 1 GiB.
     pub fn cache() -> Option<Self> {
         let chosen =
             env::var_os("MACROTILE_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
-        chosen.or_else(|| Some(dirs::cache_dir()?.join("macrotile"))).map(Self::new)
+        let store = Self::new(chosen.or_else(|| Some(dirs::cache_dir()?.join("macrotile")))?);
+        match environment::cache_limit() {
+            Ok(limit) => Some(store.with_limit(limit.unwrap_or(DEFAULT_CACHE_BYTES))),
+            Err(error) => {
+                // The default might delete what a larger limit was meant to keep.
+                crate::warn!("the cache has no limit: {error}");
+                Some(store)
+            }
+        }
     }
 
     /// Where a file of this store is.
@@ -158,10 +179,12 @@ impl Store {
             // A link's owner is not its target's, and opening a FIFO would wait.
             let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
             let mut entry = fs::File::options().read(true).custom_flags(flags).open(&path)?;
-            if let Some(why) = distrust(&entry.metadata()?) {
+            let metadata = entry.metadata()?;
+            if let Some(why) = distrust(&metadata) {
                 crate::warn!("ignoring entries of the cache {}: {why}", self.directory.display());
                 return Err(io::Error::other(why));
             }
+            note_use(&entry, &metadata);
             let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes).map(|_| bytes)
         };
@@ -178,6 +201,9 @@ impl Store {
                 .tempfile_in(&self.directory)?;
             entry.write_all(bytes)?;
             entry.persist(self.path(file))?;
+            if let Some(limit) = &self.limit {
+                limit.charge(&self.directory, bytes.len() as u64);
+            }
             Ok(())
         };
         // Without the temporary file's name, a lasting fault is always the same warning.

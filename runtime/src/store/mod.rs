@@ -2,4 +2,5 @@
 
 pub(crate) mod bundle;
 pub(crate) mod files;
+mod limit;
 pub(crate) mod manifest;

@@ -147,7 +147,7 @@ fn passed_over(selector: &Selector, problem: &Problem) -> Option<String> {
         Ok(solution) => {
             let mut candidates = selector.candidates(stored.family).iter();
             let candidate = candidates.find(|it| it.solution.name == solution.name)?;
-            let mismatch = selector.assess(candidate, problem, AMPLE_WORKSPACE).err()?;
+            let mismatch = selector.assess_in_mode(candidate, problem, AMPLE_WORKSPACE).err()?;
             format!("declines the problem ({mismatch})")
         }
         Err(refusal) => format!("cannot be built ({refusal})"),
@@ -158,7 +158,8 @@ fn passed_over(selector: &Selector, problem: &Problem) -> Option<String> {
 
 /// The fastest first, then the edge kernels, then those that decline.
 fn verdicts<'a>(selector: &'a Selector, problem: &Problem) -> Vec<Verdict<'a>> {
-    let assess = |candidate| (candidate, selector.assess(candidate, problem, AMPLE_WORKSPACE));
+    let assess =
+        |candidate| (candidate, selector.assess_in_mode(candidate, problem, AMPLE_WORKSPACE));
     let mut verdicts: Vec<_> = selector.candidates(problem.family()).iter().map(assess).collect();
     // The bits of positive floats sort as the floats do.
     verdicts.sort_by_key(|(candidate, outcome)| {
