@@ -41,7 +41,9 @@ pub(super) fn grouped_result(
         (&[count, m, k], &[depth, n]) if (count, depth) == (groups, k) => (Cut::N, vec![m, n]),
         (&[m, k], &[depth, n]) if depth == k => (Cut::K, vec![groups, m, n]),
         _ => {
-            return wrong(format!("shapes {a:?} and {b:?} cannot be multiplied in {groups} groups"));
+            return wrong(format!(
+                "shapes {a:?} and {b:?} cannot be multiplied in {groups} groups"
+            ));
         }
     };
     match rows {

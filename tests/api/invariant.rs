@@ -4,8 +4,8 @@ use std::{collections::HashSet, sync::Arc};
 
 use macrotile::{
     Activation, Arch, Axis, BiasVector, Buffer, Complex64, Context, DType, Device, DeviceId, Error,
-    Family, Gating, HostGemm, Kernel, Matrix, Operands, Plan, Problem, Scaling, Selector, Shape,
-    Store, Tiling, Trans, View, Workspace, builtin_catalog, generator::Jit, route,
+    Family, Gating, Grouping, HostGemm, Kernel, Matrix, Operands, Plan, Problem, Scaling, Selector,
+    Shape, Store, Tiling, Trans, View, Workspace, builtin_catalog, generator::Jit, route,
 };
 
 use crate::refused;
@@ -46,6 +46,8 @@ fn run(device: &Device, plan: &Plan) -> Vec<u8> {
     let [a, b, c, d, gate] = [Matrix::A, Matrix::B, Matrix::C, Matrix::D, Matrix::Gate].map(matrix);
     let vector = |dtype| noise(device, dtype, problem.m.max(problem.n), 9);
     let (bias, scales) = (vector(problem.output), vector(DType::F32));
+    let mut ends = device.alloc(4).unwrap();
+    device.stream().unwrap().write(&mut ends, 0, &(problem.n as i32).to_ne_bytes()).unwrap();
     let only_if = |has: bool, buffer: &Buffer| if has { buffer.address() } else { 0 };
     let (has_bias, gated) = (problem.epilogue.bias.is_some(), problem.has(Matrix::Gate));
     let scaled = problem.a.scaling != Scaling::None;
@@ -58,6 +60,7 @@ fn run(device: &Device, plan: &Plan) -> Vec<u8> {
         gate_bias: only_if(has_bias && gated, &bias),
         scale_a: only_if(scaled, &scales),
         scale_b: only_if(scaled, &scales),
+        ends: only_if(problem.groups().is_some(), &ends),
         ..Operands::new(a.address(), b.address(), d.address())
     };
     let scratch = device.alloc(plan.workspace_bytes().max(1) as usize).unwrap();
@@ -110,32 +113,38 @@ fn assert_kernels_agree(context: &Context, problem: &Problem) {
     }
 }
 
+/// On any GPU that was named, and otherwise on some emulators.
+fn assert_all_agree(on_gpu: &[Problem], on_emulators: &[(Arch, Problem)]) {
+    match gpu().map(open) {
+        Some(context) => on_gpu.iter().for_each(|problem| assert_kernels_agree(&context, problem)),
+        None => on_emulators.iter().for_each(|(arch, problem)| {
+            assert_kernels_agree(&open(DeviceId::Emulator(*arch)), problem);
+        }),
+    }
+}
+
 #[test]
 fn every_kernel_that_the_mode_may_pick_gives_the_same_bits() {
     use DType::*;
     let plain = |input| layer(Family::new(input, TN), Activation::None);
-    let Some(gpu) = gpu() else {
-        // MFMA, WMMA and FMA. An f32 result hides no difference by its rounding.
-        let wide = |input| Family { output: F32, ..Family::new(input, TN) };
-        let cases = [
-            (Arch::GFX942, plain(F32)),
-            (Arch::GFX942, layer(wide(Bf16), Activation::Gelu)),
-            (Arch::GFX1100, plain(F16)),
-            (Arch::Gfx(0x1030), plain(Bf16)),
-        ];
-        for (arch, problem) in cases {
-            assert_kernels_agree(&open(DeviceId::Emulator(arch)), &problem);
-        }
-        return;
-    };
-    let context = open(gpu);
-    for input in [F16, F32, Tf32, F64, C64, F8E4M3] {
-        assert_kernels_agree(&context, &plain(input));
-    }
-    let gradient = Family { output: F32, ..Family::new(Bf16, Trans::LAYOUTS[1]) };
-    assert_kernels_agree(&context, &layer(gradient, Activation::Gelu));
-    let gated = Family::new(F8E4M3, TN).with_gating(Gating::Separate);
-    assert_kernels_agree(&context, &layer(gated, Activation::Silu));
+    // MFMA, WMMA and FMA.
+    let emulated = [(Arch::GFX942, F32), (Arch::GFX1100, F16), (Arch::Gfx(0x1030), Bf16)];
+    let emulated = emulated.map(|(arch, input)| (arch, plain(input)));
+    assert_all_agree(&[F16, F32, Tf32, F64, C64].map(plain), &emulated);
+}
+
+#[test]
+fn so_does_every_store_path_of_a_costly_epilogue() {
+    // An f32 result hides no difference by its rounding.
+    let wide =
+        layer(Family { output: DType::F32, ..Family::new(DType::Bf16, TN) }, Activation::Gelu);
+    let fp8 = Family::new(DType::F8E4M3, TN);
+    let gated = layer(fp8.with_gating(Gating::Separate), Activation::Silu);
+    let grouped = layer(fp8.with_grouping(Grouping::N), Activation::None);
+    assert_all_agree(
+        &[layer(fp8, Activation::None), wide, gated, grouped],
+        &[(Arch::GFX942, wide)],
+    );
 }
 
 #[test]
@@ -159,7 +168,8 @@ fn every_family_of_every_target_has_unsplit_picks() {
     for arch in Arch::SHIPPED.into_iter().chain([Arch::Sm(80)]) {
         let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
         selector.set_batch_invariant(true);
-        for family in Family::all().filter(|family| family.input != DType::I8) {
+        let variants = Family::new(DType::Bf16, TN).variants().filter(|it| it.validate().is_ok());
+        for family in Family::all().filter(|family| family.input != DType::I8).chain(variants) {
             for sizes in [[0, 1, 5], [1, 1, 1 << 20], [4097, 3, 0], [3, 70_000, 4095]] {
                 let problem = Problem::of_family(family, sizes);
                 let (choice, _) = selector.select(&problem, u64::MAX).unwrap();

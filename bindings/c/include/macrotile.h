@@ -193,7 +193,7 @@ enum macrotile_status macrotile_open(const char *device,
 void macrotile_close(struct macrotile_context *context);
 
 // Turns batch-invariant mode on or off for later calls. In it, an element of D has the same bits
-// whatever m, n and the batch are. A call whose factors must be repacked then needs its workspace.
+// whatever m, n and the batch are. A call then needs the workspace that `macrotile_prepare` asks for.
 // A context starts as MACROTILE_BATCH_INVARIANT says, and otherwise with the mode off.
 enum macrotile_status macrotile_set_batch_invariant(const struct macrotile_context *context,
                                                     bool on);

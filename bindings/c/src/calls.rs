@@ -100,7 +100,7 @@ pub extern "C" fn macrotile_close(context: Option<Box<macrotile_context>>) {
 }
 
 /// Turns batch-invariant mode on or off for later calls. In it, an element of D has the same bits
-/// whatever m, n and the batch are. A call whose factors must be repacked then needs its workspace.
+/// whatever m, n and the batch are. A call then needs the workspace that `macrotile_prepare` asks for.
 /// A context starts as MACROTILE_BATCH_INVARIANT says, and otherwise with the mode off.
 #[unsafe(no_mangle)]
 pub extern "C" fn macrotile_set_batch_invariant(

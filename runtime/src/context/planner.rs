@@ -79,7 +79,7 @@ impl Context {
     }
 
     /// Plans a problem with at most `workspace_limit` bytes of workspace. 0 always works, except
-    /// in batch-invariant mode for factors that must be repacked.
+    /// in batch-invariant mode, where a repack or a grouped product may need some.
     ///
     /// A kernel's first use may compile, load and check it. One that the device refuses or that
     /// computes wrongly is set aside for the next candidate.
