@@ -69,6 +69,9 @@ SHAPES = (2, 12, 8), (16, 8), (16, 8), (16,), (16,), (2, 12, 16)
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
+    # On a GPU the compiler would time products, to decide whether to pad them.
+    with config.patch(shape_padding=False):
+        yield
 
 
 def draw(shapes, dtype=torch.float32):

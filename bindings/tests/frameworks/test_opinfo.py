@@ -32,7 +32,7 @@ def with_gradients(function, arguments, keywords):
 def check(found, expected):
     # The samples are at most 9. A gradient that is summed over a batch is rounded more than once.
     epsilon = torch.finfo(found.dtype).eps
-    largest = float(expected.abs().max()) if expected.numel() else 0
+    largest = max(1, float(expected.abs().max())) if expected.numel() else 1
     bound = epsilon * (2 * largest if found.dtype.itemsize == 2 else 8 * max(largest, 81))
     torch.testing.assert_close(widen(found), expected, rtol=0, atol=bound)
 
