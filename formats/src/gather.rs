@@ -15,7 +15,7 @@ use crate::{
 #[derive(Default)]
 pub struct Gathered {
     found: Solutions,
-    problem_places: HashMap<(String, Problem, [u64; 4]), usize>,
+    problem_places: HashMap<(String, Problem, [u64; 4], Vec<u32>), usize>,
     recipe_places: HashMap<Parameters, usize>,
     rejections: HashSet<(String, String)>,
     changed: BTreeSet<String>,
@@ -68,7 +68,7 @@ impl Gathered {
         let Workload { alpha, beta, .. } = workload;
         // Adding zero turns -0 into 0.
         let scalars = [alpha.re, alpha.im, beta.re, beta.im].map(|part| (part + 0.0).to_bits());
-        let key = (workload.group.clone(), workload.problem, scalars);
+        let key = (workload.group.clone(), workload.problem, scalars, workload.group_sizes.clone());
         let place = *self.problem_places.entry(key).or_insert(self.found.problems.len());
         match self.found.problems.get_mut(place) {
             Some(first) => first.count = combine(first.count, workload.count),

@@ -3,8 +3,8 @@
 use std::array;
 
 use macrotile_runtime::{
-    Activation, Arch, Axis, Batching, Coefficient, Complex64, DType, Gating, Isa, Matrix, Op,
-    Problem, Scaling,
+    Activation, Arch, Axis, Batching, Coefficient, Complex64, DType, Error, Gating, Isa, Matrix,
+    Op, Problem, Scaling,
 };
 use serde::{Serialize, Serializer};
 
@@ -21,19 +21,48 @@ pub struct Workload {
     pub beta: Complex64,
     /// How often it is called.
     pub count: u64,
+    /// The length of each of a grouped problem's groups. Without these, whatever runs it draws some.
+    pub group_sizes: Vec<u32>,
 }
 
 impl Workload {
     /// One call, in no group, with alpha 1. Beta is 1 if the problem reads C, and otherwise 0.
     pub fn new(problem: Problem) -> Self {
         let beta = f64::from(problem.epilogue.reads_c).into();
-        Self { group: String::new(), problem, alpha: 1.0.into(), beta, count: 1 }
+        Self {
+            group: String::new(),
+            problem,
+            alpha: 1.0.into(),
+            beta,
+            count: 1,
+            group_sizes: Vec::new(),
+        }
     }
 
     /// The same with other scalars.
     pub fn with_scalars(mut self, alpha: Complex64, beta: Complex64) -> Self {
         self.problem.epilogue.reads_c = !Coefficient::Host(beta).is_zero(self.problem.output);
         Self { alpha, beta, ..self }
+    }
+
+    /// The same with the lengths of its groups, if they fit its problem.
+    pub fn with_group_sizes(self, group_sizes: Vec<u32>) -> Result<Self, Error> {
+        let Self { problem, .. } = self;
+        let (count, total) =
+            (group_sizes.len() as u64, group_sizes.iter().map(|&it| u64::from(it)).sum::<u64>());
+        let rule = match problem.cut().map(|cut| (cut, problem.sizes()[cut as usize])) {
+            _ if count == 0 => None,
+            None => Some("the problem has no groups".into()),
+            _ if count != problem.batch => {
+                Some(format!("there are {count}, and the batch is {}", problem.batch))
+            }
+            Some((cut, length)) => {
+                (total > length).then(|| format!("they add up to {total}, and {cut} is {length}"))
+            }
+        };
+        rule.map_or(Ok(Self { group_sizes, ..self }), |rule| {
+            Err(Error::argument("group_sizes", rule))
+        })
     }
 }
 
@@ -71,6 +100,12 @@ struct Row<'a> {
     stride_aux: Option<u64>,
     scale_a: Scaling,
     scale_b: Scaling,
+    gather: Option<u32>,
+    scatter: Option<bool>,
+    stride_bias: Option<u32>,
+    stride_scale_a: Option<u32>,
+    stride_scale_b: Option<u32>,
+    group_sizes: Option<String>,
 }
 
 /// A number if it is real, and otherwise text such as `1-2i`.
@@ -91,6 +126,8 @@ impl Serialize for Workload {
         let gate = self.problem.has(Matrix::Gate).then(|| self.problem.layout(Matrix::Gate));
         let (input, trans) = (self.problem.input(), self.problem.trans());
         let (a, b) = (self.problem.a.layout, self.problem.b.layout);
+        let groups = self.problem.groups();
+        let sizes = Vec::from_iter(self.group_sizes.iter().map(u32::to_string));
         let row = Row {
             group: &self.group,
             r#type: input,
@@ -124,6 +161,12 @@ impl Serialize for Workload {
             stride_aux: epilogue.aux.map(|layout| layout.stride),
             scale_a: self.problem.a.scaling,
             scale_b: self.problem.b.scaling,
+            gather: groups.and_then(|groups| groups.gather_from),
+            scatter: groups.map(|groups| groups.scatter),
+            stride_bias: groups.map(|groups| groups.bias_stride),
+            stride_scale_a: groups.map(|groups| groups.scale_strides[0]),
+            stride_scale_b: groups.map(|groups| groups.scale_strides[1]),
+            group_sizes: (!sizes.is_empty()).then(|| sizes.join(" ")),
         };
         row.serialize(serializer)
     }
@@ -148,7 +191,8 @@ pub(crate) fn with_layouts(
         let (ld, stride) = layouts[matrix as usize];
         problem = ld.map_or(problem, |ld| problem.with_ld(matrix, ld));
         // A stride that nothing steps by would only keep equal problems apart.
-        if let Some(stride) = stride.filter(|_| problem.batching == Batching::Strided) {
+        let repeats = problem.cut().is_some_and(|cut| matrix.repeats_for(cut));
+        if let Some(stride) = stride.filter(|_| repeats || problem.batching == Batching::Strided) {
             problem.layout_mut(matrix).stride = stride;
         }
     }

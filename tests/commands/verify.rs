@@ -25,7 +25,8 @@ fn every_kernel_that_accepts_a_problem_runs_and_is_counted() {
     };
     // Two problems with two kinds of data, on two edge kernels and the guarded twin; one is exact.
     verify("--problems list.csv", "14 checks of 4 kernels on 4 cases: 0 failed");
-    verify("", "all 4 kernels, default output types only, and 8 of 8 with a gate\n");
+    verify("", "all 4 kernels, default output types only, and 8 of 8 with a gate, and ");
+    verify("--grouping k,gathered --gating none", "all 6 kernels, default output types only\n");
     verify("--gating none --random 9", "all 4 kernels, default output types only\n");
     verify("--gating interleaved --random 50 --report report.txt", "50 cases: 0 failed");
     let report = fs::read_to_string(directory.path().join("report.txt")).unwrap();

@@ -9,6 +9,7 @@ mod cache;
 mod concurrency;
 mod devices;
 mod gates;
+mod groups;
 mod layouts;
 mod numbers;
 mod planted;

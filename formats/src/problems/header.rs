@@ -10,14 +10,15 @@ use crate::{
 };
 
 #[rustfmt::skip]
-pub const COLUMNS: [&str; 33] = [
+pub const COLUMNS: [&str; 39] = [
     "group", "type", "trans_a", "trans_b", "m", "n", "k", "batch", "lda", "ldb", "ldc", "alpha",
     "beta", "output", "ldd", "batching", "stride_a", "stride_b", "stride_c", "stride_d", "count",
     "bias", "bias_type", "activation", "gate", "ld_gate", "stride_gate", "aux", "ld_aux",
-    "stride_aux", "scale_a", "scale_b", "trans",
+    "stride_aux", "scale_a", "scale_b", "gather", "scatter", "stride_bias", "stride_scale_a",
+    "stride_scale_b", "group_sizes", "trans",
 ];
 /// Columns that are one letter from an unrelated name, such as `bits`, `date` or `scaleAB`.
-const NEAR_OTHER_WORDS: [&str; 4] = ["bias", "gate", "scale_a", "scale_b"];
+const NEAR_OTHER_WORDS: [&str; 5] = ["bias", "gate", "scale_a", "scale_b", "group_sizes"];
 /// Other tools' names for columns. Ignoring one of them would change the problem unseen.
 const SYNONYMS: [(&str, &[&str]); 14] = [
     (

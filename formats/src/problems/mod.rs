@@ -28,7 +28,7 @@ pub fn write_problems(workloads: &[Workload]) -> String {
     let _ = writer.write_record(problem_columns());
     for workload in workloads {
         let group = spreadsheet_text(&workload.group).into_owned();
-        let _ = writer.serialize(Workload { group, ..*workload });
+        let _ = writer.serialize(Workload { group, ..workload.clone() });
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

@@ -3,7 +3,9 @@
 use std::str::FromStr;
 
 use csv::StringRecord;
-use macrotile_runtime::{Axis, BiasVector, Complex64, DType, Error, Gating, Op, Problem, Trans};
+use macrotile_runtime::{
+    Axis, Batching, BiasVector, Complex64, DType, Error, Gating, Groups, Op, Problem, Trans,
+};
 
 use super::header::Header;
 use crate::{
@@ -24,6 +26,9 @@ const DETAILS: [(&str, &str); 5] = [
     ("stride_aux", "aux"),
 ];
 
+/// Columns that mean nothing without groups, besides their sizes.
+const GROUP_COLUMNS: [&str; 4] = ["gather", "stride_bias", "stride_scale_a", "stride_scale_b"];
+
 pub struct Row<'a> {
     pub header: &'a Header,
     pub cells: &'a StringRecord,
@@ -37,7 +42,11 @@ impl Row<'_> {
         let mut problem = Problem::new(input, self.trans()?, [m, n, k]).with_batch(batch);
         problem.output = self.word("output")?.unwrap_or(problem.output);
         problem.batching = self.word("batching")?.unwrap_or(problem.batching);
-        let problem = self.with_epilogue(problem)?;
+        let group_sizes = self.group_sizes()?;
+        if !group_sizes.is_empty() && problem.groups().is_some() {
+            problem.batch = self.whole("batch")?.unwrap_or(group_sizes.len() as u64);
+        }
+        let problem = self.with_group_details(self.with_epilogue(problem)?)?;
         let (mut lds, mut strides) = ([None; 6], [None; 6]);
         for matrix in problem.matrices() {
             lds[matrix as usize] = self.whole(matrix.ld_name())?;
@@ -48,6 +57,7 @@ impl Row<'_> {
             self.scalar("beta", input)?.unwrap_or(0.0.into()),
         );
         workload.problem.validate().map_err(|error| error.to_string())?;
+        let workload = workload.with_group_sizes(group_sizes).map_err(|error| error.to_string())?;
         let group = self.cells_of("group").next().map_or("", |(_, cell)| cell);
         if ["total", "totals", "sum"].contains(&&*group.to_lowercase())
             && self.cells_of("type").next().is_none()
@@ -76,13 +86,52 @@ impl Row<'_> {
             problem.epilogue.bias = Some(BiasVector { axis, dtype });
         }
         problem.epilogue.activation = self.choice("activation", None)?.unwrap_or_default();
-        let has_aux = self.parse("aux", |text| {
-            switch(text).ok_or_else(|| format!("{} is neither true nor false", quote(text)))
-        })?;
-        problem.epilogue.aux = (has_aux == Some(true)).then_some(problem.d);
+        problem.epilogue.aux = self.is_on("aux")?.then_some(problem.d);
         problem.a.scaling = self.choice("scale_a", None)?.unwrap_or_default();
         problem.b.scaling = self.choice("scale_b", None)?.unwrap_or_default();
         Ok(problem)
+    }
+
+    /// Gives any groups the row's indices, and the strides of their vectors.
+    fn with_group_details(&self, problem: Problem) -> Result<Problem, String> {
+        let [gather_from, bias, scale_a, scale_b] =
+            GROUP_COLUMNS.map(|column| self.parse(column, narrow_number));
+        let given @ [gather_from, bias, scale_a, scale_b] =
+            [gather_from?, bias?, scale_a?, scale_b?];
+        let scatter = self.is_on("scatter")?;
+        let Some(&usual) = problem.with_vectors_per_group().groups() else {
+            let stray = GROUP_COLUMNS
+                .into_iter()
+                .zip(given)
+                .find(|(_, cell)| cell.is_some_and(|it| it > 0));
+            return match stray.map(|(column, _)| column).or(scatter.then_some("scatter")) {
+                Some(column) => Err(format!("{column} is given, but batching names no groups")),
+                None => Ok(problem),
+            };
+        };
+        let groups = Groups {
+            cut: usual.cut,
+            gather_from: gather_from.filter(|&columns| columns > 0),
+            scatter,
+            bias_stride: bias.unwrap_or(usual.bias_stride),
+            scale_strides: [
+                scale_a.unwrap_or(usual.scale_strides[0]),
+                scale_b.unwrap_or(usual.scale_strides[1]),
+            ],
+        };
+        Ok(Problem { batching: Batching::Grouped(groups), ..problem })
+    }
+
+    fn group_sizes(&self) -> Result<Vec<u32>, String> {
+        let sizes = |text: &str| text.split_whitespace().map(narrow_number).collect();
+        Ok(self.parse("group_sizes", sizes)?.unwrap_or_default())
+    }
+
+    fn is_on(&self, column: &str) -> Result<bool, String> {
+        let answer = self.parse(column, |text| {
+            switch(text).ok_or_else(|| format!("{} is neither true nor false", quote(text)))
+        })?;
+        Ok(answer == Some(true))
     }
 
     /// A part of the epilogue that may be switched off, or if one kind is `usual`, simply on.
@@ -167,6 +216,10 @@ impl Row<'_> {
             }
         })
     }
+}
+
+fn narrow_number(text: &str) -> Result<u32, String> {
+    whole_number(text)?.try_into().map_err(|_| format!("{} is 2^32 or more", quote(text)))
 }
 
 /// Reads yes or no, as people, spreadsheets and pandas write them.

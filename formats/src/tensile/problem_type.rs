@@ -1,6 +1,6 @@
 //! `ProblemType`: what Tensile's kernels compute. Each key is honoured or refused by name.
 
-use macrotile_runtime::{DType, Family, Op, Trans};
+use macrotile_runtime::{DType, Family, Grouping, Op, Trans};
 
 use super::{
     epilogue::{Epilogue, PROBLEM_TYPE},
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     gather::Gathered,
-    source::{Fault, Parsed, quote},
+    source::{Fault, Parsed, quote, rule_of},
     yaml::Node,
 };
 
@@ -18,7 +18,7 @@ const HONOURED: &str = "OperationType DataType DataTypeA DataTypeB MacDataTypeA 
     DestDataType ComputeDataType HighPrecisionAccumulate F32XdlMathOp TransposeA TransposeB
     ComplexConjugateA ComplexConjugateB Batched StridedBatched UseBeta SetConstStrideA
     SetConstStrideB UseBias BiasDataTypeList Activation ActivationType UseScaleAB UseScaleAlphaVec
-    UseE";
+    UseE GroupedGemm";
 
 /// Keys that follow from the others, or that matter only with a feature that is refused.
 const NO_EFFECT: &str = "AssignedDerivedParameters TLUA TLUB Tensor0 Tensor1 TileA TileB
@@ -103,11 +103,18 @@ impl ProblemType {
             };
         }
         let (trans, batched) = (Trans(ops[0], ops[1]), flag("Batched", false)?);
+        // Each of Tensile's groups is a GEMM of its own. Those of a model's experts differ in N.
+        let grouping = if flag("GroupedGemm", false)? { Grouping::N } else { Grouping::None };
+        let family = Family { output, grouping, ..Family::new(input, trans) };
+        if let Err(error) = family.validate() {
+            let fault = node.fault(format!("GroupedGemm is refused: {}", rule_of(error)));
+            return Ok(Err(Unusable { fault, is_gemm: true }));
+        }
         Ok(Ok(Self {
-            family: Family { output, ..Family::new(input, trans) },
+            family,
             trans,
             batched,
-            pointer_arrays: batched && !flag("StridedBatched", true)?,
+            pointer_arrays: batched && grouping.is_none() && !flag("StridedBatched", true)?,
             reads_c: flag("UseBeta", true)?,
             epilogue,
             strides: constant_strides(node, trans, batched)?,

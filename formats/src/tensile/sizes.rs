@@ -1,7 +1,7 @@
 //! `ProblemSizes`, and the sizes in a logic table: M, N, the batch if there is one, K, and then
 //! perhaps ldd, ldc, lda and ldb.
 
-use macrotile_runtime::{Batching, Matrix, Problem};
+use macrotile_runtime::{Batching, Groups, Matrix, Problem};
 
 use super::{epilogue::Epilogue, is_among, problem_type::ProblemType};
 use crate::{
@@ -155,10 +155,16 @@ impl Sizes<'_> {
         let ProblemType { family, trans, batched, pointer_arrays, reads_c, .. } =
             *self.problem_type;
         let number = |index: usize| numbers.get(index).map_or(0, |&number| number.max(0) as u64);
-        let mut problem = Problem::new(family.input, trans, [0, 1, self.indices() - 1].map(number))
-            .with_batch(if batched { number(2) } else { 1 });
+        let ([m, n, k], cut) = ([0, 1, self.indices() - 1].map(number), family.grouping.cut());
+        let batch = if batched { number(2) } else { 1 };
+        let mut problem = match cut {
+            // A size is one group's, and its batch counts the groups.
+            Some(cut) => Problem::new(family.input, trans, [m, n.saturating_mul(batch), k])
+                .with_groups(Groups::new(cut), batch),
+            None => Problem::new(family.input, trans, [m, n, k]).with_batch(batch),
+        };
         problem.output = family.output;
-        problem = self.epilogue.applied_to(problem);
+        problem = self.epilogue.applied_to(problem).with_vectors_per_group();
         if pointer_arrays {
             problem.batching = Batching::Pointers;
         }

@@ -103,6 +103,10 @@ impl<'n, 'a> Settings<'n, 'a> {
             },
             ..self.asserted_sizes(problem_type.batched)?
         };
+        if !family.grouping.is_none() {
+            // Groups take no split of k, and the tile serves without one.
+            (plain.split_k, plain.stream_k) = (None, None);
+        }
         let depth = self.read::<i32>("DepthU")?.and_then(|depth| u32::try_from(depth).ok());
         // Where Tensile would search, start at 64 bytes of k.
         let usual_depth = (64 / family.input.bytes() as u32).max(8);

@@ -26,10 +26,10 @@ use crate::{
 /// The count is last, so that a row that was cut short lacks cells.
 const HEADER: &str = "type,output,trans_a,trans_b,m,n,k,batch,batching,\
     lda,ldb,ldc,ldd,stride_a,stride_b,stride_c,stride_d,beta,bias,bias_type,activation,\
-    gate,ld_gate,stride_gate,aux,ld_aux,stride_aux,scale_a,scale_b,count\n";
-/// That of traces from before they had epilogues.
-const PLAIN_HEADER: &str = "type,output,trans_a,trans_b,m,n,k,batch,batching,\
-    lda,ldb,ldc,ldd,stride_a,stride_b,stride_c,stride_d,beta,count\n";
+    gate,ld_gate,stride_gate,aux,ld_aux,stride_aux,scale_a,scale_b,\
+    gather,scatter,stride_bias,stride_scale_a,stride_scale_b,count\n";
+/// Traces from before they had epilogues, or groups, have the count in place of these columns.
+const LATER_COLUMNS: [&str; 2] = ["bias,", "gather,"];
 
 /// Counts are written out and forgotten past this many, so ever-changing shapes cannot leak memory.
 const MAX_CALLS: usize = 1 << 15;
@@ -83,14 +83,15 @@ fn with_header(mut file: File) -> io::Result<File> {
     let mut start = Vec::new();
     (&file).take(HEADER.len() as u64).read_to_end(&mut start)?;
     // A full disk can cut the header too.
-    let missing = |header: &'static str| {
+    let missing = |header: &str| {
         let start = &start[..start.len().min(header.len())];
-        header.as_bytes().strip_prefix(start)
+        header.as_bytes().strip_prefix(start).map(Vec::from)
     };
-    match (missing(HEADER), missing(PLAIN_HEADER)) {
-        (Some(rest), _) => file.write_all(rest)?,
+    let missing_of_earlier = |column| missing(&format!("{}count\n", HEADER.split_once(column)?.0));
+    match (missing(HEADER), LATER_COLUMNS.into_iter().find_map(missing_of_earlier)) {
+        (Some(rest), _) => file.write_all(&rest)?,
         (None, Some(rest)) => {
-            file.write_all(rest)?;
+            file.write_all(&rest)?;
             // Readers take each row by the last header above it.
             append_on_new_line(&file, HEADER)?;
         }
@@ -160,13 +161,18 @@ fn row(problem: &Problem, count: &Count) -> String {
         Some(layout) => format!("{},{}", layout.ld, layout.stride),
         None => ",".into(),
     };
+    let groups = problem.groups().map_or(",,,,".into(), |groups| {
+        let gather = groups.gather_from.map(|from| from.to_string()).unwrap_or_default();
+        let [scale_a, scale_b] = groups.scale_strides;
+        format!("{gather},{},{},{scale_a},{scale_b}", groups.scatter, groups.bias_stride)
+    });
     let cells = [
         format!("{},{output},{},{},{m},{n},{k},{batch},{batching}", a.dtype, a.op, b.op),
         Vec::from_iter(numbers.map(|number| number.to_string())).join(","),
         format!("{},{bias},{}", u8::from(epilogue.reads_c), epilogue.activation),
         format!("{},{}", epilogue.gating(), layout_if_any(Matrix::Gate)),
         format!("{},{}", epilogue.aux.is_some(), layout_if_any(Matrix::Aux)),
-        format!("{},{},{}\n", a.scaling, b.scaling, count.launched - count.written),
+        format!("{},{},{groups},{}\n", a.scaling, b.scaling, count.launched - count.written),
     ];
     cells.join(",")
 }

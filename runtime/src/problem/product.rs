@@ -86,6 +86,24 @@ impl Problem {
         Self { batch: count, batching: Batching::Grouped(groups), ..self }
     }
 
+    /// The same with a bias and scales for each of any groups, one after another. A vector along
+    /// the cut has a part for each already.
+    pub fn with_vectors_per_group(mut self) -> Self {
+        let Some(&groups) = self.groups() else { return self };
+        let stride = |side: usize| match side == groups.cut as usize {
+            true => 0,
+            false => self.sizes()[side].try_into().unwrap_or(u32::MAX),
+        };
+        let bias_stride = self.epilogue.bias.map_or(0, |bias| stride(bias.axis as usize));
+        let scale_strides = [0, 1].map(|side| match [self.a, self.b][side].scaling {
+            Scaling::None => 0,
+            Scaling::Tensor => 1,
+            Scaling::Vector => stride(side),
+        });
+        self.batching = Batching::Grouped(Groups { bias_stride, scale_strides, ..groups });
+        self
+    }
+
     /// How it is grouped, if it is.
     pub fn groups(&self) -> Option<&Groups> {
         if let Batching::Grouped(groups) = &self.batching { Some(groups) } else { None }

@@ -36,6 +36,10 @@ const PARTS: &[(&str, &str)] = &[
     ("sliced", "it multiplies bf16 slices of the factors, and adds their products"),
     ("gated", "half of the tile's rows are a gate's"),
     ("interleaved", "the gate's rows alternate with A's"),
+    ("groupsm", "grouping: m is cut into groups, each with its own B"),
+    ("groupsn", "grouping: n is cut into groups, each with its own A"),
+    ("groupsk", "grouping: k is cut into groups, each with its own D"),
+    ("gathered", "grouping: n is cut into groups, and B's columns are taken by index"),
     ("split#", "split_k: each tile's k is cut into # slices, which a reduction adds"),
     ("stream", "stream_k: the last, partial wave of tiles is shared among all blocks"),
     ("prefetch#", "prefetch: # tiles go into the cache while the previous kernel runs"),
@@ -112,7 +116,7 @@ fn meaning(part: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use macrotile::{Arch, Family, Fusion, Gating, Kernel, Selector};
+    use macrotile::{Arch, Family, Fusion, Kernel, Selector};
 
     use super::*;
 
@@ -122,8 +126,7 @@ mod tests {
         for arch in Arch::SHIPPED {
             let catalog = macrotile::builtin_catalog(arch).unwrap();
             let selector = Selector::new(arch, arch.limits(), catalog);
-            let families =
-                Family::all().flat_map(|it| Gating::ALL.map(|gate| it.with_gating(gate)));
+            let families = Family::all().flat_map(Family::variants);
             for candidate in families.flat_map(|family| selector.candidates(family)) {
                 let solution = &candidate.solution;
                 let kernels = [Kernel::Fused(solution.clone(), fusion), Kernel::reduce(solution)];

@@ -4,9 +4,9 @@ use std::{path::PathBuf, sync::Arc};
 
 use clap::Args;
 use macrotile::{
-    Activation, Arch, Axis, BiasVector, Catalog, Coefficient, Complex64, Context, DType, Device,
-    DeviceId, Error, Family, Gating, Matrix, Problem, Result, Scaling, Selector, Store, Trans,
-    environment, generator::Jit,
+    Activation, Arch, Axis, BiasVector, Catalog, Coefficient, Complex64, Context, Cut, DType,
+    Device, DeviceId, Error, Family, Gating, Grouping, Groups, Matrix, Problem, Result, Scaling,
+    Selector, Store, Trans, environment, generator::Jit,
 };
 
 use crate::{files::Inputs, progress};
@@ -33,9 +33,18 @@ pub struct ProblemFlags {
     /// The operations on A and B, each N, T or C
     #[arg(long, default_value = "NN")]
     pub trans: Trans,
-    /// The number of products
+    /// The number of products, or of groups
     #[arg(long, default_value_t = 1)]
     pub batch: u64,
+    /// Cut m, n or k into --batch groups, each with its own bias and scales; gathered cuts n and takes B's columns by index
+    #[arg(long, value_name = "KIND", default_value_t)]
+    pub grouping: Grouping,
+    /// The columns of a B that is gathered [default: n]
+    #[arg(long, value_name = "COLUMNS")]
+    pub gather: Option<u32>,
+    /// Place the columns of groups of n by index
+    #[arg(long)]
+    pub scatter: bool,
     /// Elements between the columns of A, and of a gate [default: tight]
     #[arg(long)]
     pub lda: Option<u64>,
@@ -84,6 +93,9 @@ impl ProblemFlags {
         let input = self.input.unwrap_or(DType::F32);
         let mut problem =
             Problem::new(input, self.trans, sizes).with_batch(self.batch).with_gating(self.gating);
+        if let Some(groups) = self.groups(problem.n)? {
+            problem = problem.with_groups(groups, self.batch);
+        }
         let output = self.output.unwrap_or(problem.output);
         (problem.output, problem.a.scaling, problem.b.scaling) =
             (output, self.scaling_a, self.scaling_b);
@@ -101,7 +113,24 @@ impl ProblemFlags {
             };
             problem = ld.map_or(problem, |ld| problem.with_ld(matrix, ld));
         }
+        let problem = problem.with_vectors_per_group();
         problem.validate().map(|()| problem)
+    }
+
+    fn groups(&self, n: u64) -> Result<Option<Groups>> {
+        let gathers = self.grouping == Grouping::Gathered;
+        if self.gather.is_some() && !gathers {
+            return Err(Error::argument("gather", "it needs --grouping gathered"));
+        }
+        if self.scatter && self.grouping.cut() != Some(Cut::N) {
+            return Err(Error::argument("scatter", "it needs --grouping n or gathered"));
+        }
+        let gather_from = gathers.then(|| self.gather.unwrap_or(n as u32));
+        Ok(self.grouping.cut().map(|cut| Groups {
+            gather_from,
+            scatter: self.scatter,
+            ..Groups::new(cut)
+        }))
     }
 }
 

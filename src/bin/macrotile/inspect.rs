@@ -144,7 +144,7 @@ impl Report<'_> {
             out,
             "Problems",
             self.problems,
-            |Workload { group, problem, alpha, beta, count }| {
+            |Workload { group, problem, alpha, beta, count, group_sizes }| {
                 let mut text = problem.to_string();
                 for (name, value, usual) in [("alpha", alpha, 1.0), ("beta", beta, 0.0)] {
                     match value.im == 0.0 {
@@ -152,6 +152,9 @@ impl Report<'_> {
                         true => text += &format!(" {name} {}", value.re),
                         false => text += &format!(" {name} {value}"),
                     }
+                }
+                if !group_sizes.is_empty() {
+                    text += &format!(", of sizes {group_sizes:?}");
                 }
                 if *count != 1 {
                     text += &format!(", {count} calls");

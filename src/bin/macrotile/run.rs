@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use macrotile::{Context, Error, Operand, PerOperand, Plan, Problem, Scratch, gemm_with_allocator};
+use macrotile::{
+    Context, Error, Matrix, Operand, PerOperand, Plan, Problem, Scratch, formats::Workload,
+    gemm_with_allocator,
+};
 use macrotile_sweep::check::{Allocation, Case, Data, Rig};
 
 use crate::{
@@ -19,12 +22,15 @@ use crate::{
 };
 
 /// What only a made-up problem has; files state their own sizes, layouts and terms.
-const SIZE_FLAGS: [&str; 14] = [
+const SIZE_FLAGS: [&str; 17] = [
     "m",
     "n",
     "k",
     "trans",
     "batch",
+    "grouping",
+    "gather",
+    "scatter",
     "lda",
     "ldb",
     "ldc",
@@ -40,6 +46,9 @@ const SIZE_FLAGS: [&str; 14] = [
 pub struct Flags {
     #[command(flatten)]
     problem: ProblemFlags,
+    /// The length of each group [default: random ones that fill the cut]
+    #[arg(long, value_name = "N,N,...", value_delimiter = ',', conflicts_with = "a")]
+    group_sizes: Vec<u32>,
     /// Multiply this .npy file by --b, as NumPy's A @ B does, instead of checking a problem
     #[arg(long, value_name = "A.npy", requires_all = ["b", "out"], conflicts_with_all = SIZE_FLAGS)]
     a: Option<PathBuf>,
@@ -127,8 +136,9 @@ fn plan(flags: &Flags, problem: &Problem) -> Result<(Context, std::sync::Arc<Pla
 
 fn check_problem(flags: &Flags) -> Result<()> {
     let problem = flags.problem.problem()?;
-    let case = Case::new(problem)
+    let workload = Workload::new(problem)
         .with_scalars(flags.problem.alpha, flags.problem.beta.unwrap_or_default());
+    let case = Case::of_workload(&workload.with_group_sizes(flags.group_sizes.clone())?);
     Rig::host_bytes(&case)?;
     let (context, plan) = plan(flags, &problem)?;
     let case = case.with_data(Data::Reals);
@@ -141,7 +151,7 @@ fn check_problem(flags: &Flags) -> Result<()> {
     let largest_error = checked.context("the check failed")?;
     say!(
         "Check:    passed; all {} elements are within their bounds (largest error {largest_error:.1e})",
-        problem.m * problem.n * problem.batch,
+        problem.m * problem.n * problem.entries(Matrix::D),
     )?;
     Ok(())
 }

@@ -7,8 +7,8 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::Args;
 use macrotile::{
-    Context, Error, Family, Gating, Kernel, Solution, formats::Source, generator::Jit,
-    write_atomically,
+    Context, DType, Error, Family, Gating, Grouping, Kernel, Op, Solution, Trans, formats::Source,
+    generator::Jit, write_atomically,
 };
 use macrotile_sweep::check::{
     self, Allocation, Case, Data, Failure, Rig, Summary, Task, solutions_of,
@@ -37,13 +37,17 @@ pub struct Flags {
     /// Only one kernel of each kind, on four cases in exact allocations; suits compute-sanitizer
     #[arg(long, conflicts_with = "all")]
     quick: bool,
-    /// Every output type and every kernel without a gate, and whole problems on the emulator
+    /// Every output type and every kernel without a gate or groups, more of those with groups, and whole problems on the emulator
     #[arg(long)]
     all: bool,
     /// Only these kinds of gate: none, separate or interleaved [default: none, and a sample of
     /// the others]
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     gating: Vec<Gating>,
+    /// Only these kinds of groups: none, m, n, k or gathered [default: none, and without --gating a
+    /// sample of the others]
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    grouping: Vec<Grouping>,
     /// Write the device, the compiler, what ran and each failure to a file for a bug report
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -62,6 +66,7 @@ impl Flags {
     fn allow(&self, family: Family) -> bool {
         self.families.allow(family)
             && (self.gating.is_empty() || self.gating.contains(&family.gating))
+            && (self.grouping.is_empty() || self.grouping.contains(&family.grouping))
     }
 }
 
@@ -120,7 +125,7 @@ fn listed_tasks(flags: &Flags, context: &Context, list: &Source) -> Result<(Vec<
     }
     let (mut tasks, mut notes) = (Vec::new(), String::new());
     for workload in &workloads {
-        let case = Case::new(workload.problem).with_scalars(workload.alpha, workload.beta);
+        let case = Case::of_workload(workload);
         Rig::host_bytes(&case)?;
         let integers = (workload.problem.flops() < CHEAP_FLOPS).then(|| case.clone());
         for case in [case.with_data(Data::Reals)].into_iter().chain(integers) {
@@ -175,15 +180,50 @@ fn with_gates(context: &Context, families: &[Family], kinds: &[Gating]) -> Vec<A
     solutions_of(context.selector(), gated.filter(|family| family.validate().is_ok()))
 }
 
+/// The families with each of these kinds of groups.
+fn with_groups(families: &[Family], kinds: &[Grouping]) -> Vec<Family> {
+    families.iter().flat_map(|family| kinds.iter().map(|&it| family.with_grouping(it))).collect()
+}
+
+/// Whether `--all` runs every kernel of a grouped family: it is a layer of row-major experts, or
+/// one of its gradients, in a type of each size.
+fn is_usual_grouped(family: Family) -> bool {
+    let layouts: &[_] = match family.grouping {
+        Grouping::K => &[Trans(Op::N, Op::T)],
+        Grouping::N if family.input == DType::Bf16 => &[Trans(Op::T, Op::N), Trans(Op::N, Op::N)],
+        _ => &[Trans(Op::T, Op::N)],
+    };
+    [DType::Bf16, DType::F32, DType::F8E4M3].contains(&family.input)
+        && family == Family::new(family.input, family.trans).with_grouping(family.grouping)
+        && layouts.contains(&family.trans)
+}
+
+/// The grouped solutions that are run unasked, and how many there are in all.
+fn some_grouped(
+    flags: &Flags,
+    context: &Context,
+    families: &[Family],
+) -> (Vec<Arc<Solution>>, usize) {
+    let all = with_gates(context, &with_groups(families, &Grouping::ALL[1..]), &Gating::ALL);
+    let mut sample = check::grouped_sample(&all, !flags.quick);
+    if flags.all {
+        sample.retain(|solution| !is_usual_grouped(solution.family));
+        sample.extend(all.iter().filter(|solution| is_usual_grouped(solution.family)).cloned());
+    }
+    (sample, all.len())
+}
+
 /// The built-in or random tasks, and what they cover.
 fn generated_tasks(flags: &Flags, context: &Context) -> Result<(Vec<Task>, String)> {
     let (selector, own_solutions) = (context.selector(), !flags.catalog.solutions.is_empty());
     let (families, left_out) = asked_families(flags, context);
     let outputs = if left_out { ", default output types only" } else { "" };
+    let families =
+        if flags.grouping.is_empty() { families } else { with_groups(&families, &flags.grouping) };
     let kinds = if flags.gating.is_empty() { &[Gating::None][..] } else { &flags.gating };
     let mut solutions = with_gates(context, &families, kinds);
     if solutions.is_empty() {
-        let rule = "no kernel has these types, transposes and gates";
+        let rule = "no kernel has these types, transposes, gates and groups";
         return Err(Error::argument("type", rule).into());
     }
 
@@ -206,6 +246,13 @@ fn generated_tasks(flags: &Flags, context: &Context) -> Result<(Vec<Task>, Strin
             let (some, all) = (sample.len(), gated.len());
             let hint = if some < all { " (--gating runs more)" } else { "" };
             write!(kernels, ", and {some} of {all} with a gate{hint}")?;
+        }
+        solutions.extend(sample);
+    }
+    if flags.gating.is_empty() && flags.grouping.is_empty() {
+        let (sample, all) = some_grouped(flags, context, &families);
+        if !sample.is_empty() {
+            write!(kernels, ", and {} of {all} with groups (--grouping runs more)", sample.len())?;
         }
         solutions.extend(sample);
     }

@@ -2,10 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
+use macrotile_formats::Workload;
 use macrotile_runtime::{
-    Activation, Axis, Batching, BiasVector, Coefficient, Complex64, DType, Family, Gate, Matrix,
-    Operands, Problem, Scaling,
+    Activation, Axis, Batching, BiasVector, Coefficient, Complex64, Cut, DType, Family, Gate,
+    Groups, Matrix, Operands, Problem, Scaling,
 };
+
+use crate::check::routing::Routing;
 
 /// Writes one element of op(A), op(B), op(gate) or C, given its row, column and type.
 type Writer = dyn Fn(Matrix, [u64; 2], DType, &mut [u8]) + Send + Sync;
@@ -51,6 +54,9 @@ pub struct Case {
     pub in_place: bool,
     /// What the operands hold.
     pub data: Data,
+    /// The ends and indices of any groups. What is left empty is drawn from the seed. If one is out
+    /// of order or range, the results may hold anything, but no other memory may be touched.
+    pub routing: Routing,
     /// Decides the values, and the places of a pointer array's entries.
     pub seed: u64,
 }
@@ -66,11 +72,18 @@ impl Case {
             gate_first: false,
             in_place: problem.c == problem.d,
             data: Data::Integers,
+            routing: Routing::default(),
             seed: problem.m ^ problem.n << 20 ^ problem.k << 40,
         }
     }
 
-    /// The same on tight matrices of a family.
+    /// A row of a problem list, on small integers.
+    pub fn of_workload(workload: &Workload) -> Self {
+        let routing = Routing::of_sizes(workload.group_sizes.iter().copied());
+        Self { routing, ..Self::new(workload.problem) }.with_scalars(workload.alpha, workload.beta)
+    }
+
+    /// The plain product on tight matrices of a family.
     pub fn tight(family: Family, sizes: [u64; 3]) -> Self {
         Self::new(Problem::of_family(family, sizes))
     }
@@ -106,6 +119,51 @@ impl Case {
     /// The same with `batch` entries.
     pub fn with_batch(self, batch: u64, batching: Batching) -> Self {
         self.with_problem(|problem| (problem.batch, problem.batching) = (batch, batching))
+    }
+
+    /// The same with its cut in `count` groups of random lengths.
+    pub fn with_group_count(self, count: u64) -> Self {
+        Self { routing: Routing::default(), ..self.with_problem(|problem| problem.batch = count) }
+    }
+
+    /// The same with groups that end at these places.
+    pub fn with_ends(self, ends: impl IntoIterator<Item = i32>) -> Self {
+        let routing = Routing { ends: ends.into_iter().collect(), ..Routing::default() };
+        let counted = self.with_group_count(routing.ends.len() as u64);
+        Self { routing, ..counted }
+    }
+
+    /// The same with any groups changed.
+    fn with_groups(self, change: impl FnOnce(&mut Groups)) -> Self {
+        self.with_problem(|problem| {
+            if let Batching::Grouped(groups) = &mut problem.batching {
+                change(groups);
+            }
+        })
+    }
+
+    /// The same with its results placed by index, if it has groups of n.
+    pub fn scattered(self) -> Self {
+        self.with_groups(|groups| groups.scatter = groups.cut == Cut::N)
+    }
+
+    /// The same with a B of this many columns, if it is gathered.
+    pub fn gathering_from(self, columns: u64) -> Self {
+        self.with_groups(|groups| groups.gather_from = groups.gather_from.and(Some(columns as u32)))
+    }
+
+    /// The same with a bias and scales for each of any groups, and `gap` more elements between them.
+    pub fn with_vectors_per_group(self, gap: u32) -> Self {
+        let own = self.with_problem(|problem| *problem = problem.with_vectors_per_group());
+        own.with_groups(|groups| {
+            groups.bias_stride += gap;
+            groups.scale_strides = groups.scale_strides.map(|stride| stride + gap);
+        })
+    }
+
+    /// Every end and index, given or drawn.
+    pub(super) fn whole_routing(&self) -> Routing {
+        self.routing.completed(&self.problem, self.seed)
     }
 
     /// The same with each leading dimension raised to the next multiple of `multiple`, so that
@@ -227,7 +285,8 @@ impl fmt::Display for Case {
         for matrix in problem.matrices() {
             let layout = problem.layout(matrix);
             let tight = layout.stride == layout.ld * problem.extent(matrix)[1];
-            if problem.batching == Batching::Strided && !tight {
+            let repeats = problem.cut().is_some_and(|cut| matrix.repeats_for(cut));
+            if (repeats || problem.batching == Batching::Strided) && !tight {
                 write!(f, " {} {}", matrix.stride_name(), layout.stride)?;
             }
             if layout.alignment < 16 {
@@ -244,7 +303,13 @@ impl fmt::Display for Case {
         let scaled = |name, scaling| {
             (scaling != Scaling::None).then(|| format!("{name} scaled by {scaling:?}"))
         };
+        let apart = |groups: &Groups| {
+            let strides = [groups.bias_stride, groups.scale_strides[0], groups.scale_strides[1]];
+            (strides != [0; 3]).then(|| format!("the groups' bias and scales {strides:?} apart"))
+        };
         let notes = [
+            problem.groups().map(|_| self.whole_routing().to_string()),
+            problem.groups().and_then(apart),
             (problem.batching == Batching::Pointers).then(|| "pointer arrays".into()),
             self.on_device[0].then(|| "alpha on the device".into()),
             self.on_device[1].then(|| "beta on the device".into()),

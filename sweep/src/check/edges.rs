@@ -6,12 +6,13 @@ use macrotile_runtime::{
     Activation::{Gelu, GeluErf, Relu, Silu},
     Axis::{Column, Row},
     Batching::{self, Pointers, Strided},
-    Complex64, Context, Gating, Matrix, Op, Scaling, Solution, Trans,
+    Complex64, Context, Cut, Fusion, Gating, Matrix, Op, Scaling, Solution, Trans,
 };
 
 use crate::check::{
     case::{Case, Data::Reals},
     fusions::own_fusion,
+    routing::Routing,
     suite::Task,
 };
 
@@ -80,6 +81,9 @@ impl Maker<'_> {
 
     /// Exact, ragged but aligned, and ragged and unaligned: between them, every path.
     fn essential(&self) -> Vec<Case> {
+        if let Some(cut) = self.0.family.grouping.cut() {
+            return Cutter::new(self, cut).essential();
+        }
         let ([m, n, k], depth) = (tile_of(self.0), pipeline_depth(self.0));
         let vector = 16 / self.0.family.input.bytes() as u64;
         let short = |side: u64| ((side - 1) / vector * vector).max(vector);
@@ -95,6 +99,9 @@ impl Maker<'_> {
     }
 
     fn all(&self, context: &Context) -> Vec<Case> {
+        if let Some(cut) = self.0.family.grouping.cut() {
+            return Cutter::new(self, cut).all(context);
+        }
         let [m, n, k] = tile_of(self.0);
         let all_misaligned =
             |case: Case| case.clone().problem.matrices().fold(case, Case::misaligned);
@@ -136,9 +143,7 @@ impl Maker<'_> {
             (2 * u64::from(band + 1), self.plain([rows * m + 1, columns * n + 1, 2])),
             (2 * workers + 6, self.scaled([16, 5, 2 * k]).with_batch(workers + 3, Strided)),
         ];
-        let emulated = context.device().info().target.emulated;
-        let affordable = |trips| !emulated || trips * m * n * k <= EMULATED_PRODUCTS;
-        cases.extend(many.into_iter().filter(|many| affordable(many.0)).map(|many| many.1));
+        cases.extend(self.affordable(context, many));
         if context.selector().limits().tma {
             let [plain, ragged, with_c, with_misaligned_c] = self.overlapping(context);
             let scales = [Scaling::Tensor; 2];
@@ -146,6 +151,18 @@ impl Maker<'_> {
             cases.extend([plain, ragged, biased, with_misaligned_c]);
         }
         cases
+    }
+
+    /// Those of some cases, each with its tiles' trips, that the device has time for.
+    fn affordable<const COUNT: usize>(
+        &self,
+        context: &Context,
+        cases: [(u64, Case); COUNT],
+    ) -> impl Iterator<Item = Case> {
+        let (products, emulated) =
+            (tile_of(self.0).iter().product::<u64>(), context.device().info().target.emulated);
+        let affordable = move |trips| !emulated || trips * products <= EMULATED_PRODUCTS;
+        cases.into_iter().filter(move |case| affordable(case.0)).map(|case| case.1)
     }
 
     /// Shapes that spread a thin kernel's threads along each axis, with and without vectors.
@@ -180,6 +197,9 @@ impl Maker<'_> {
     /// Cases for the kernel that has the solution's own fusion compiled in. The first is small.
     fn with_own_fusion(&self, context: &Context) -> Vec<Case> {
         let Some(fusion) = own_fusion(self.0) else { return Vec::new() };
+        if let Some(cut) = self.0.family.grouping.cut() {
+            return Cutter::new(self, cut).with_fusion(fusion, context);
+        }
         let [m, n, k] = tile_of(self.0);
         let [plain, _, with_c, with_misaligned_c] = self.overlapping(context);
         let small = self.scaled([m + 16, n + 1, 2 * k]).with_data(Reals).with_device_scalars();
@@ -192,6 +212,121 @@ impl Maker<'_> {
             with_c.with_fusion(fusion, Column),
             with_misaligned_c.with_fusion(fusion, Row).with_wide_bias(),
         ]
+    }
+}
+
+/// Makes cases of a grouped solution's family.
+struct Cutter<'a> {
+    maker: &'a Maker<'a>,
+    cut: Cut,
+    tile: [u64; 3],
+    /// The tile's length along the cut.
+    side: u64,
+}
+
+impl<'a> Cutter<'a> {
+    fn new(maker: &'a Maker, cut: Cut) -> Self {
+        let tile = tile_of(maker.0);
+        Self { maker, cut, tile, side: tile[cut as usize] }
+    }
+
+    /// Groups of these lengths, in a cut that is their total rounded up to a `multiple`. That takes
+    /// its place among `sizes`.
+    fn weighted(
+        &self,
+        mut sizes: [u64; 3],
+        lengths: &[u64],
+        multiple: u64,
+        [alpha, beta]: [f64; 2],
+    ) -> Case {
+        sizes[self.cut as usize] = lengths.iter().sum::<u64>().max(1).next_multiple_of(multiple);
+        let case = self.maker.weighted(sizes, alpha, beta);
+        // A solution's own range may have shortened the cut.
+        let (length, columns) =
+            (case.problem.sizes()[self.cut as usize] as i32, case.problem.n / 2 + 1);
+        let ends = Routing::of_sizes(lengths.iter().copied()).ends;
+        case.with_ends(ends.into_iter().map(|end| end.min(length))).gathering_from(columns)
+    }
+
+    fn plain(&self, sizes: [u64; 3], lengths: &[u64], multiple: u64) -> Case {
+        self.weighted(sizes, lengths, multiple, [1.0, 0.0])
+    }
+
+    fn scaled(&self, sizes: [u64; 3], lengths: &[u64], multiple: u64) -> Case {
+        self.weighted(sizes, lengths, multiple, [2.0, 3.0])
+    }
+
+    /// Ragged, empty and single-line groups, and some that are whole tiles.
+    fn ragged(&self) -> [u64; 6] {
+        [self.side, 3, 0, 1, self.side + 9, self.side / 2 + 2]
+    }
+
+    /// More groups than a persistent grid has workers, so that each goes from one to another.
+    fn crowd(&self, context: &Context) -> Vec<u64> {
+        let workers = u64::from(self.maker.0.workers(context.selector().limits()));
+        (0..2 * workers + 3).map(|group| group * 7 % 23).collect()
+    }
+
+    fn essential(&self) -> Vec<Case> {
+        let ([m, n, k], side, ragged) = (self.tile, self.side, self.ragged());
+        let depth = pipeline_depth(self.maker.0);
+        let fused = self.scaled([m, n, 2 * k], &ragged, 16).with_data(Reals).fused(Row, Gelu);
+        let scattered =
+            self.scaled([m + 16, n + 16, k + 16], &[0, 5, 2 * side + 1], 16).scattered();
+        let unaligned = self.scaled([m - 1, n + 1, k + 1], &[1, side, 7], 1);
+        vec![
+            self.plain([m, n, (depth + 1) * k], &ragged, 16),
+            fused.with_vectors_per_group(0).padded(16).with_aux(),
+            scattered
+                .fused(Column, Relu)
+                .with_wide_bias()
+                .with_vectors_per_group(1)
+                .with_device_scalars(),
+            unaligned.misaligned(Matrix::Gate).misaligned(Matrix::D),
+        ]
+    }
+
+    fn all(&self, context: &Context) -> Vec<Case> {
+        let (tile @ [m, n, k], side, ragged) = (self.tile, self.side, self.ragged());
+        let long = (pipeline_depth(self.maker.0) + 1) * side;
+        let per_tensor = |case: Case, gap| {
+            case.with_bias(Row).with_scales([Scaling::Tensor; 2]).with_vectors_per_group(gap)
+        };
+        let unsound = self.scaled(tile, &[2 * side + 5], 16).scattered();
+        let mut cases = self.essential();
+        cases.extend([
+            self.plain(tile, &[side], 1),
+            self.plain(tile, &[3, long + 2], 16).with_data(Reals),
+            self.scaled(tile, &[0, 0], side + 16).fused(Row, Silu).with_aux(),
+            per_tensor(self.scaled(tile, &ragged, 16), 0),
+            per_tensor(self.plain(tile, &[5, side], 4 * side).scattered(), 1),
+            self.scaled(tile, &[side + 1, 2], 16).scattered().with_aux().misaligned(Matrix::D),
+            self.weighted(tile, &[2, side], 16, [0.0, 2.0]).with_bias(Row).with_device_scalars(),
+            self.scaled([m, n, 0], &[2, 0, 9], 16).with_bias(Column).with_vectors_per_group(3),
+            self.scaled([3, 2, 5], &[1, 1, 0, 1], 1).misaligned(Matrix::A).misaligned(Matrix::B),
+            unsound.with_ends([side as i32, 3, -5, i32::MAX, i32::MIN, 7]),
+        ]);
+        let crowd = self.crowd(context);
+        let many = [
+            (24, self.plain([m + 16, n + 16, 16], &[3, 9 * side + 1], 16)),
+            (crowd.len() as u64, self.plain([m, n, 2 * k], &crowd, 16)),
+            (crowd.len() as u64, per_tensor(self.scaled([16, 16, k], &crowd, 16), 0)),
+        ];
+        cases.extend(self.maker.affordable(context, many));
+        cases
+    }
+
+    /// Cases for the kernel that has a fusion compiled in. The first is small.
+    fn with_fusion(&self, fusion: Fusion, context: &Context) -> Vec<Case> {
+        let ([m, n, k], ragged) = (self.tile, self.ragged());
+        let cases = [
+            (self.scaled([m + 16, n + 16, 2 * k], &ragged, 16).with_data(Reals), Column, 1),
+            (self.plain([m, n, 5 * k], &ragged, 16).scattered(), Row, 0),
+            (self.plain([m, n, 5 * k], &self.crowd(context), 16), Row, 0),
+        ];
+        cases
+            .map(|(case, axis, gap)| case.with_fusion(fusion, axis).with_vectors_per_group(gap))
+            .into()
     }
 }
 

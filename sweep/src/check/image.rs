@@ -8,6 +8,7 @@ use macrotile_runtime::{Batching, Complex64, DType, Matrix, Op, Region, Scaling}
 use crate::check::{
     case::{Case, Data},
     numbers,
+    routing::Routing,
 };
 
 /// The length of a guard before or after a matrix, and around each column of a sparse one.
@@ -88,7 +89,7 @@ impl Image {
                 rng.shuffle(&mut starts);
                 starts
             }
-            _ => (0..problem.batch).map(|entry| entry * shape.entry_pitch).collect(),
+            _ => (0..shape.entries).map(|entry| entry * shape.entry_pitch).collect(),
         };
         let dtype = problem.dtype(matrix);
         let mut image = Self::new(matrix.name(), dtype, shape, starts, guard);
@@ -128,7 +129,10 @@ impl Image {
             Matrix::Gate => problem.epilogue.gate.map(|_| ("gate_bias", Matrix::Gate))?,
             _ => ("bias", Matrix::C),
         };
-        let mut bytes = vec![0; problem.axis_length(bias.axis) as usize * bias.dtype.bytes()];
+        let earlier =
+            problem.groups().map_or(0, |groups| groups.bias_stride.into()) * (problem.batch - 1);
+        let mut bytes =
+            vec![0; (earlier + problem.axis_length(bias.axis)) as usize * bias.dtype.bytes()];
         numbers::fill(bias.dtype, matches!(case.data, Data::Reals), rng, &mut bytes);
         let alignment = problem.layout(aligned_as).alignment.max(bias.dtype.real().bytes() as u32);
         Some(Self::vector(name, bias.dtype, &bytes, alignment % 16, guard))
@@ -146,11 +150,13 @@ impl Image {
             Scaling::Tensor => 1,
             Scaling::Vector => problem.sizes()[side],
         };
+        let earlier = problem.groups().map_or(0, |groups| groups.scale_strides[side].into())
+            * (problem.batch - 1);
         let scale = |_| match case.data {
             Data::Reals => 0.25 + rng.f32(),
             _ => [0.25, 0.5, 2.0, 4.0][rng.usize(..4)],
         };
-        let scales: Vec<f32> = (0..count).map(scale).collect();
+        let scales: Vec<f32> = (0..earlier + count).map(scale).collect();
         let offset = problem.layout(matrix).alignment.max(4) % 16;
         Some(Self::vector(name, DType::F32, bytemuck::cast_slice(&scales), offset, guard))
     }
@@ -160,6 +166,12 @@ impl Image {
         let mut bytes = vec![0; dtype.bytes()];
         dtype.encode(value, &mut bytes);
         Self::vector(name, dtype, &bytes, dtype.real().bytes() as u32, guard)
+    }
+
+    /// Ends or indices, if there are any, aligned no better than their type demands.
+    fn indices(name: &'static str, values: &[i32], guard: u64) -> Option<Self> {
+        let bytes = bytemuck::cast_slice(values);
+        (!values.is_empty()).then(|| Self::vector(name, DType::I32, bytes, 4, guard))
     }
 
     /// The array of a matrix's entries, for when it is allocated at `base`.
@@ -223,6 +235,10 @@ pub(super) struct Images {
     pub scales: [Option<Image>; 3],
     /// Alpha and beta, if they lie on the device.
     pub scalars: [Option<Image>; 2],
+    /// The groups' ends, and the indices to gather and to scatter by.
+    pub indices: [Option<Image>; 3],
+    /// What those hold.
+    pub routing: Routing,
 }
 
 impl Images {
@@ -238,6 +254,9 @@ impl Images {
             let (name, dtype) = (["alpha", "beta"][index], case.problem.scalar_dtype());
             case.on_device[index].then(|| Image::scalar(name, dtype, case.scalars()[index], guard))
         };
+        let routing = case.whole_routing();
+        let lists =
+            [("ends", &routing.ends), ("gather", &routing.gather), ("scatter", &routing.scatter)];
         Self {
             factors: Matrix::FACTORS.map(&mut matrix),
             c: matrix(Matrix::C),
@@ -245,6 +264,8 @@ impl Images {
             biases: [Matrix::A, Matrix::Gate].map(|factor| Image::bias(case, factor, guard, rng)),
             scales: Matrix::FACTORS.map(|factor| Image::scales(case, factor, guard, rng)),
             scalars: [0, 1].map(scalar),
+            indices: lists.map(|(name, values)| Image::indices(name, values, guard)),
+            routing,
         }
     }
 }

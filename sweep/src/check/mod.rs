@@ -12,6 +12,7 @@ mod numbers;
 mod random;
 mod reference;
 mod rig;
+mod routing;
 mod sample;
 mod suite;
 
@@ -22,5 +23,6 @@ pub use fusions::own_fusion;
 pub use random::{random_case, random_tasks};
 pub(crate) use reference::activate;
 pub use rig::{Allocation, Rig, Trial};
-pub use sample::{gated_sample, representatives};
+pub use routing::Routing;
+pub use sample::{gated_sample, grouped_sample, representatives};
 pub use suite::{Failure, Summary, Task, kernels_needed, run_suite, solutions_of};

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use fastrand::Rng;
 use macrotile_runtime::{
-    Activation, Axis, Batching, BiasVector, Complex64, DType, Gating, Op, Problem, Scaling,
+    Activation, Axis, Batching, BiasVector, Complex64, Cut, DType, Gating, Op, Problem, Scaling,
     Selector, Solution,
 };
 
@@ -16,7 +16,8 @@ use crate::check::{
 };
 
 /// `count` cases, drawn around each solution's tile in turn. Each is for that solution and for
-/// the selector's pick, unless that would be one more gated kernel to compile. A longer run with the same seed starts with the same cases.
+/// the selector's pick, unless that would be one more gated or grouped kernel to compile. A
+/// longer run with the same seed starts with the same cases.
 pub fn random_tasks(
     selector: &Selector,
     solutions: &[Arc<Solution>],
@@ -31,7 +32,7 @@ pub fn random_tasks(
         let pick = selector.select(&case.problem, u64::MAX).ok();
         let mut both = vec![solution.clone()];
         let pick = pick.map(|(choice, _)| choice.candidate.solution.clone());
-        both.extend(pick.filter(|it| it.family.gating.is_none() || names.contains(&it.name)));
+        both.extend(pick.filter(|it| it.family == it.family.plain() || names.contains(&it.name)));
         both.dedup_by(|x, y| x.name == y.name);
         Task::new(selector, case, &both)
     };
@@ -46,7 +47,7 @@ pub fn random_case(solution: &Solution, seed: u64) -> Case {
     // One misaligned thing sends an operand through the repack, so half of the cases have none.
     let aligned = !guarded || rng.bool();
     let trips = if rng.u8(..8) == 0 { 2 * pipeline_depth(solution) + 2 } else { 3 };
-    let sizes = [(m, 2), (n, 2), (k, trips)].map(|(tile, most)| {
+    let mut sizes = [(m, 2), (n, 2), (k, trips)].map(|(tile, most)| {
         let tiles = rng.u64(0..=most).min(rng.u64(1..=most));
         let step = if aligned && rng.u8(..4) > 0 { vector } else { 1 };
         match rng.u8(..4) {
@@ -57,9 +58,15 @@ pub fn random_case(solution: &Solution, seed: u64) -> Case {
             _ => (tiles.saturating_sub(1) * tile + rng.u64(1..=tile)).next_multiple_of(step),
         }
     });
+    if let Some(cut) = family.grouping.cut() {
+        sizes[cut as usize] *= rng.u64(1..=3);
+    }
     let sizes = if rng.u8(..50) == 0 { [sizes[0], sizes[1], 0] } else { sizes };
     let mut case = Case::tight(family, within_range(solution, sizes));
     case.seed = seed;
+    if let Some(cut) = family.grouping.cut() {
+        case = draw_groups(case, cut, [m, n, k][cut as usize], rng);
+    }
     case.data = if rng.bool() { Data::Integers } else { Data::Reals };
     case.gate_first = rng.bool();
     case.problem.epilogue.aux = (rng.u8(..4) == 0).then_some(case.problem.d);
@@ -76,6 +83,9 @@ pub fn random_case(solution: &Solution, seed: u64) -> Case {
     if rng.u8(..3) == 0 {
         case = case.with_wide_bias();
     }
+    if !family.grouping.is_none() && rng.u8(..4) > 0 {
+        case = case.with_vectors_per_group(pick(rng, &[0, 0, 1, 8]));
+    }
     // A plan must take a C that its problem did not announce.
     if rng.u8(..8) == 0 { case } else { case.noting_c() }
 }
@@ -84,10 +94,33 @@ fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
     options[rng.usize(..options.len())]
 }
 
+/// Groups that end anywhere, at a tile's `side`, at once or one later, and perhaps before the cut does.
+fn draw_groups(case: Case, cut: Cut, side: u64, rng: &mut Rng) -> Case {
+    let (length, most) = (case.problem.sizes()[cut as usize], pick(rng, &[1, 3, 6, 6, 20]));
+    let (count, mut end) = (rng.u64(1..=most), 0);
+    let mut ends = Vec::from_iter((0..count).map(|_| {
+        let size = match rng.u8(..8) {
+            0 => 0,
+            1 => 1,
+            2 => side,
+            3 => side - end % side,
+            _ => rng.u64(0..=2 * length.div_ceil(count)),
+        };
+        end = length.min(end + size);
+        end as i32
+    }));
+    if rng.bool() {
+        ends[count as usize - 1] = length as i32;
+    }
+    let columns = rng.u64(1..=2 * case.problem.n);
+    let case = case.with_ends(ends).gathering_from(columns);
+    if rng.u8(..3) == 0 { case.scattered() } else { case }
+}
+
 fn draw_layouts(problem: &mut Problem, aligned_inputs: bool, rng: &mut Rng) {
     let mut conjugate = |op| if op == Op::T && rng.bool() { Op::C } else { op };
     (problem.a.op, problem.b.op) = (conjugate(problem.a.op), conjugate(problem.b.op));
-    if rng.u8(..4) == 0 {
+    if problem.groups().is_none() && rng.u8(..4) == 0 {
         let pointers = problem.epilogue.gating() != Gating::Interleaved && rng.bool();
         problem.batching = if pointers { Batching::Pointers } else { Batching::Strided };
         problem.batch = rng.u64(1..=3);
@@ -108,7 +141,7 @@ fn draw_layouts(problem: &mut Problem, aligned_inputs: bool, rng: &mut Rng) {
             // Entries that take turns within each column, as attention heads do.
             1 => {
                 let stride = ld;
-                ld *= problem.batch;
+                ld *= problem.entries(matrix);
                 stride
             }
             _ => ld * columns + step * rng.u64(0..3),

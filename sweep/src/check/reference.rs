@@ -1,9 +1,11 @@
 //! What D and `aux` should be, and how far each element may be from that. The products come from
 //! the `matrixmultiply` crate, in f64.
 
-use std::ops::Range;
+use std::{convert::identity, ops::Range};
 
-use macrotile_runtime::{Activation, Arithmetic, Axis, Complex64, DType, Isa, Matrix, Op, Target};
+use macrotile_runtime::{
+    Activation, Arithmetic, Axis, Complex64, DType, Isa, Matrix, Op, Scaling, Target,
+};
 use rayon::prelude::*;
 
 use crate::check::{
@@ -11,6 +13,7 @@ use crate::check::{
     fault::Fault,
     image::{Image, Images},
     numbers,
+    routing::Span,
 };
 
 /// Operands are widened to f64 in squares of this side, to bound memory.
@@ -93,7 +96,7 @@ impl Reference {
         let problem = &case.problem;
         let (m, n) = (problem.m as usize, problem.n as usize);
         let parts = if problem.input().is_complex() { 2 } else { 1 };
-        let elements = m * n * problem.batch as usize;
+        let elements = m * n * problem.entries(Matrix::D) as usize;
         let (mut values, mut limits) = (vec![0.0; parts * elements], vec![0.0; elements]);
         let vector = |image: &Option<Image>| {
             let mut values = Vec::new();
@@ -115,20 +118,35 @@ impl Reference {
         let entries = values.chunks_mut(parts * m * n).zip(limits.chunks_mut(m * n)).enumerate();
         let strips = entries.flat_map(|(entry, (values, limits))| {
             let strips = values.chunks_mut(parts * m * BLOCK).zip(limits.chunks_mut(m * BLOCK));
-            strips.enumerate().map(move |(index, (values, limits))| {
-                let columns = index * BLOCK..n.min((index + 1) * BLOCK);
-                Strip { entry, columns, values, limits }
-            })
+            strips.enumerate().map(move |(index, strip)| (entry, index * BLOCK, strip))
         });
-        let compute = |mut strip: Strip| {
-            model.multiply(&mut strip);
-            model.finish(&mut strip);
-        };
+        let compute =
+            |(entry, first, (values, limits)): (usize, usize, (&mut [f64], &mut [f64]))| {
+                for Span { entry, ranges: [rows, own, depth] } in
+                    images.routing.spans(problem, entry)
+                {
+                    let columns = own.start.max(first)..own.end.min(first + BLOCK);
+                    if !columns.is_empty() && !rows.is_empty() {
+                        let start = (columns.start - first) * m;
+                        let (values, limits) = (&mut values[parts * start..], &mut limits[start..]);
+                        let mut strip = Strip { entry, rows, columns, depth, values, limits };
+                        model.multiply(&mut strip);
+                        model.finish(&mut strip);
+                    }
+                }
+            };
         match problem.flops() < PARALLEL_FLOPS {
             true => strips.for_each(compute),
             false => strips.par_bridge().for_each(compute),
         }
-        Self { values, limits }
+        let placed = |mut all: Vec<f64>| {
+            let in_order = if images.routing.scatter.is_empty() { Vec::new() } else { all.clone() };
+            for (j, column) in in_order.chunks(m).enumerate() {
+                all[images.routing.stored_column(j) * m..][..m].copy_from_slice(column);
+            }
+            all
+        };
+        Self { values: placed(values), limits: placed(limits) }
     }
 
     /// Checks every element of `copy`, a copy of a result's image. Returns the largest error.
@@ -170,10 +188,14 @@ impl Reference {
     }
 }
 
-/// Some columns of one entry of the reference.
+/// Some columns of one batch entry or group of the reference. What no strip covers stays zero.
 struct Strip<'a> {
     entry: usize,
+    rows: Range<usize>,
     columns: Range<usize>,
+    /// Its part of k.
+    depth: Range<usize>,
+    /// These start with the first row of its first column.
     values: &'a mut [f64],
     limits: &'a mut [f64],
 }
@@ -201,19 +223,21 @@ struct Panel {
 }
 
 impl Panel {
+    /// `stored` gives the place of each column that is asked for.
     fn new(
         image: &Image,
         entry: usize,
         k_major: bool,
         lines: Range<usize>,
         k: Range<usize>,
+        stored: impl Fn(usize) -> usize,
     ) -> Self {
         let (size, parts) = (image.dtype.bytes(), 1 + usize::from(image.dtype.is_complex()));
         let values = Vec::with_capacity(parts * lines.len() * k.len());
         let mut panel = Self { values, parts, lines: lines.len(), depth: k.len(), k_major };
         let (rows, columns) = if k_major { (k, lines) } else { (lines, k) };
         for column in columns {
-            let column = &image.bytes[image.column(entry, column as u64)];
+            let column = &image.bytes[image.column(entry, stored(column) as u64)];
             let wanted = &column[rows.start * size..rows.end * size];
             numbers::decode(image.dtype, wanted, &mut panel.values);
         }
@@ -263,6 +287,11 @@ fn add_product(factor: f64, a: (&Panel, usize), b: (&Panel, usize), sums: &mut [
 }
 
 impl Model<'_> {
+    /// A strip's entry of a matrix, which groups may share.
+    fn entry_of(&self, matrix: Matrix, strip: &Strip) -> usize {
+        if self.case.problem.entries(matrix) > 1 { strip.entry } else { 0 }
+    }
+
     /// Leaves op(A) op(B) in the strip's values and the error allowed in that in its limits.
     fn multiply(&self, strip: &mut Strip) {
         let [Some(a), Some(b), gate] = &self.images.factors else { return };
@@ -271,20 +300,26 @@ impl Model<'_> {
         }
         let a = gate.as_ref().filter(|_| self.factor == Matrix::Gate).unwrap_or(a);
         let problem = &self.case.problem;
-        let (m, k, k_major) = (problem.m as usize, problem.k as usize, problem.trans().k_major());
-        let blocks =
-            |size| (0..size).step_by(BLOCK).map(move |at| at..usize::min(size, at + BLOCK));
+        let (m, k_major) = (problem.m as usize, problem.trans().k_major());
+        let [a_entry, b_entry] = [Matrix::A, Matrix::B].map(|matrix| self.entry_of(matrix, strip));
+        let source = |column| self.images.routing.source_column(column);
+        let blocks = |all: &Range<usize>| {
+            let end = all.end;
+            all.clone().step_by(BLOCK).map(move |at| at..end.min(at + BLOCK))
+        };
         let [a_sign, b_sign] =
             [problem.trans().0, problem.trans().1].map(|op| if op == Op::C { -1.0 } else { 1.0 });
         // The sign, and the parts of A, of B and of the sum.
         let terms =
             [(1.0, 0, 0, 0), (-a_sign * b_sign, 1, 1, 0), (a_sign, 1, 0, 1), (b_sign, 0, 1, 1)];
-        for depth in blocks(k) {
-            let b = Panel::new(b, strip.entry, k_major[1], strip.columns.clone(), depth.clone());
+        for depth in blocks(&strip.depth) {
+            let b =
+                Panel::new(b, b_entry, k_major[1], strip.columns.clone(), depth.clone(), source);
             let b_magnitudes = (self.tolerance > 0.0).then(|| b.magnitudes());
-            for rows in blocks(m) {
+            for rows in blocks(&strip.rows) {
                 let first = rows.start;
-                let panel = |rows| Panel::new(a, strip.entry, k_major[0], rows, depth.clone());
+                let panel =
+                    |rows| Panel::new(a, a_entry, k_major[0], rows, depth.clone(), identity);
                 let a = match self.case.row_parity(self.factor) {
                     Some(parity) => panel(2 * first..2 * rows.end).alternate_lines(parity as usize),
                     None => panel(rows),
@@ -341,21 +376,26 @@ impl Model<'_> {
             Some(&[re, ..]) => re.into(),
             _ => Complex64::ZERO,
         };
-        let scale = |side: usize, index: usize| match self.scales[side][..] {
-            [] => 1.0,
-            [only] => only,
-            ref scales => scales[index],
+        let (problem, c_entry) = (&case.problem, self.entry_of(Matrix::C, strip));
+        let [bias_start, scale_starts @ ..] = problem.groups().map_or([0; 3], |groups| {
+            let [a, b] = groups.scale_strides;
+            [groups.bias_stride, a, b].map(|stride| strip.entry * stride as usize)
+        });
+        let scale = |side: usize, index: usize| match [problem.a, problem.b][side].scaling {
+            Scaling::None => 1.0,
+            Scaling::Tensor => self.scales[side][scale_starts[side]],
+            Scaling::Vector => self.scales[side][scale_starts[side] + index],
         };
         let mut c = Vec::new();
         let columns = strip.values.chunks_mut(parts * m).zip(strip.limits.chunks_mut(m));
         for (j, (values, limits)) in strip.columns.clone().zip(columns) {
             c.clear();
             if adds_c {
-                c_image.decode(strip.entry, j as u64, &mut c);
+                c_image.decode(c_entry, self.images.routing.stored_column(j) as u64, &mut c);
             }
-            for (i, limit) in limits.iter_mut().enumerate() {
+            for (i, limit) in strip.rows.clone().zip(&mut limits[strip.rows.start..]) {
                 let (factor, sum) = (alpha * scale(0, i) * scale(1, j), element(values, i));
-                let bias = element(&self.bias, if bias_by_row { i } else { j });
+                let bias = element(&self.bias, bias_start + if bias_by_row { i } else { j });
                 let c = element(&c, i);
                 let value = weighted(factor, sum) + weighted(beta, c) + bias;
                 let terms = factor.l1_norm() * sum.l1_norm()

@@ -82,6 +82,7 @@ impl Rig {
     pub fn host_bytes(case: &Case) -> Result<f64> {
         let problem = &case.problem;
         problem.validate()?;
+        case.routing.check_lengths(problem)?;
         let mut nothing = *problem;
         nothing.m = 0;
         case.blank_operands().validate(&nothing)?;
@@ -91,12 +92,13 @@ impl Rig {
         let image = |matrix| {
             let region = problem.region(matrix, 0);
             let pitch = region.column_pitch.min(region.column_bytes + 2 * GUARD_BYTES);
-            let copies = if case.uses(matrix) { 3.0 } else { 0.0 };
+            let copies = if case.uses(matrix) { 3.0 * problem.entries(matrix) as f64 } else { 0.0 };
             copies * (pitch.max(region.column_bytes) as f64 * region.columns as f64 + 8.0)
         };
         let references = problem.epilogue.gating().products() + u32::from(problem.has(Matrix::Aux));
         let reference = 24.0 * f64::from(references) * problem.m as f64 * problem.n as f64;
-        let bytes = (problem.matrices().map(image).sum::<f64>() + reference) * problem.batch as f64;
+        let bytes = problem.matrices().map(image).sum::<f64>()
+            + reference * problem.entries(Matrix::D) as f64;
         if bytes > Self::MAX_HOST_BYTES {
             let gib = bytes / f64::from(1 << 30);
             let rule = format!("checking {problem} needs {gib:.0} GiB of memory; the limit is 16");
@@ -151,7 +153,7 @@ pub struct Trial<'a> {
     operands: Operands,
     /// The results first. Empty if D is.
     placed: Vec<Placed>,
-    /// One for each result.
+    /// One for each result, unless ends or indices are unsound and leave their values open.
     references: Vec<Reference>,
     /// The size of all images together.
     staged: usize,
@@ -207,7 +209,9 @@ impl Trial<'_> {
     fn fill(&mut self) -> Result<()> {
         let (case, device) = (self.case, self.rig.stream.device().clone());
         let images = Images::new(case, self.rig.guard_bytes());
-        self.references = Reference::of_results(case, &images, device.info().target);
+        if images.routing.is_sound(&case.problem) {
+            self.references = Reference::of_results(case, &images, device.info().target);
+        }
         self.place_all(images)?;
         let bytes = self.workspace_guard_at() + GUARD_BYTES as usize;
         reserve(&mut self.rig.staging, bytes, Allocation::Reused, |size| {
@@ -224,10 +228,10 @@ impl Trial<'_> {
 
     /// Allocates for every image, and notes the addresses in the operands.
     fn place_all(&mut self, images: Images) -> Result<()> {
-        let Images { factors, c, results, biases, scales, scalars } = images;
+        let Images { factors, c, results, biases, scales, scalars, indices, .. } = images;
         results.into_iter().try_for_each(|image| self.place(image).map(drop))?;
         let d = self.matrix_argument(0)?;
-        let aux = if self.references.len() > 1 { self.matrix_argument(1)? } else { 0 };
+        let aux = if self.result_count() > 1 { self.matrix_argument(1)? } else { 0 };
         let mut matrix = |image: Option<Image>| {
             let Some(image) = image else { return Ok(0) };
             self.place(image)?;
@@ -243,6 +247,7 @@ impl Trial<'_> {
         let mut vector = |image: Option<Image>| image.map_or(Ok(0), |image| self.place(image));
         let [bias, gate_bias] = biases.map(&mut vector);
         let [scale_a, scale_b, gate_scale] = scales.map(&mut vector);
+        let [ends, gather, scatter] = indices.map(&mut vector);
         let [alpha_address, beta_address] = scalars.map(vector);
         let scalar = |host, address| if address == 0 { host } else { Coefficient::Device(address) };
         self.operands = Operands {
@@ -256,6 +261,9 @@ impl Trial<'_> {
             scale_a: scale_a?,
             scale_b: scale_b?,
             gate_scale: gate_scale?,
+            ends: ends?,
+            gather: gather?,
+            scatter: scatter?,
             ..Operands::new(a, b, d)
         };
         Ok(())
@@ -282,12 +290,16 @@ impl Trial<'_> {
         }
     }
 
+    fn result_count(&self) -> usize {
+        1 + usize::from(self.case.problem.has(Matrix::Aux))
+    }
+
     fn results(&self) -> &[Placed] {
-        &self.placed[..self.references.len()]
+        &self.placed[..self.result_count()]
     }
 
     fn inputs(&self) -> &[Placed] {
-        &self.placed[self.references.len()..]
+        &self.placed[self.result_count()..]
     }
 
     /// Where the workspace's guard is read back to, from the start of the staging buffer.
@@ -363,10 +375,12 @@ impl Trial<'_> {
         let read_back =
             |part, placed: &Placed| staged(self.staging(part, placed), placed.image.bytes.len());
         let (mut largest_error, mut same_bits) = (0.0, true);
-        for (result, reference) in self.results().iter().zip(&self.references) {
+        for (index, result) in self.results().iter().enumerate() {
             let (image, first) = (&result.image, read_back(Part::ReadBack, result));
-            largest_error = reference.compare(image, first)?.max(largest_error);
-            same_bits &= first == read_back(Part::SecondRun, result);
+            if let Some(reference) = self.references.get(index) {
+                largest_error = reference.compare(image, first)?.max(largest_error);
+                same_bits &= first == read_back(Part::SecondRun, result);
+            }
             for (entry, column) in image.columns() {
                 let column = image.column(entry, column);
                 first[column.clone()].copy_from_slice(&image.bytes[column]);

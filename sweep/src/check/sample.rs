@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use macrotile_runtime::{Design, Solution, Split};
+use macrotile_runtime::{Design, Grouping, Solution, Split};
 
 /// A few of the solutions that between them have every instruction, type, loader and way of
 /// dividing the work that any of them has and, if `every_tile`, every tile of every type.
@@ -15,7 +15,7 @@ pub fn representatives(solutions: &[Arc<Solution>], every_tile: bool) -> Vec<Arc
             format!("{} {kind} {:?} {tile:?}", family.input, parameters.instruction),
             format!("{} to {} {tma}", family.input, family.output),
             format!("{} {} {tma}", family.input.bytes(), family.trans),
-            format!("{kind} {variant} {tile:?} {:?}", family.gating),
+            format!("{kind} {variant} {tile:?} {:?}", (family.gating, family.grouping)),
             format!("{} {} {tma}", division(solution), family.input.compute()),
             format!("{:?}", every_tile.then_some((family.input, family.trans))),
         ]
@@ -37,6 +37,27 @@ pub fn gated_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<Arc<
                 format!("{bytes} {kind} {:?}", solution.parameters.instruction),
                 format!("{} to {} {tma}", solution.sum(), family.output.bytes()),
                 format!("{:?}", tma.then_some((&solution.tile[..2], solution.parameters.waves))),
+            ]);
+        }
+        traits
+    })
+}
+
+/// A few grouped solutions that between them have each kind of groups and of gate in each main
+/// loop. With `every_design`, they also have each size of input, and each kind of groups in every
+/// layout of the factor that is cut and in the edge kernels.
+pub fn grouped_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<Arc<Solution>> {
+    cover(solutions, |solution| {
+        let (family, tma) = (solution.family, is_tma(solution));
+        let (grouping, bytes) = (family.grouping, family.input.bytes());
+        let mut traits =
+            vec![format!("{grouping:?} {tma}"), format!("gate {:?} {tma}", family.gating)];
+        if every_design {
+            let k_major = family.trans.k_major()[usize::from(grouping != Grouping::M)];
+            traits.extend([
+                format!("{grouping:?} {k_major} {tma}"),
+                format!("{grouping:?} edge {}", solution.is_edge_kernel()),
+                format!("{bytes} {}", kind(solution)),
             ]);
         }
         traits

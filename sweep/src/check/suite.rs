@@ -11,7 +11,7 @@ use std::{
 };
 
 use macrotile_runtime::{
-    Context, Error, Family, Fusion, Kernel, Problem, Result, Selector, Solution, route,
+    Context, Cut, Error, Family, Fusion, Kernel, Problem, Result, Selector, Solution, route,
 };
 use parking_lot::Mutex;
 
@@ -69,10 +69,10 @@ impl Task {
     /// solution but the selector's pick moves to a new task with fewer entries or a shorter k.
     pub fn shorten(&mut self, selector: &Selector) -> Option<Self> {
         let (problem, mut case) = (self.case.problem, self.case.clone());
-        if problem.batch > 4 * SHORT {
+        if problem.batch > 4 * SHORT && problem.groups().is_none() {
             case.problem.batch = SHORT;
         }
-        if problem.k > 4 * SHORT && problem.flops() > SLOW_FLOPS {
+        if problem.k > 4 * SHORT && problem.flops() > SLOW_FLOPS && problem.cut() != Some(Cut::K) {
             // The same tail is left over, for any depth that is a power of two up to this.
             case.problem.k = SHORT + problem.k % SHORT;
         }

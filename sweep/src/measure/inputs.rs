@@ -2,11 +2,12 @@
 
 use macrotile_formats::Workload;
 use macrotile_runtime::{
-    Axis, Complex64, DType, Gating, Matrix, Op, Operands, Problem, Result, Scaling, Stream,
+    Axis, Buffer, Complex64, DType, Gating, Groups, Matrix, Op, Operands, Problem, Result, Scaling,
+    Stream,
 };
 
 use super::data::RandomData;
-use crate::check::activate;
+use crate::check::{Routing, activate};
 
 /// Every operand starts at a multiple of this many bytes.
 const ALIGNMENT: u64 = 1024;
@@ -17,12 +18,19 @@ pub(super) fn slot_bytes(problem: &Problem, matrix: Matrix) -> u64 {
     if problem.has(matrix) { bytes } else { 0 }
 }
 
-/// The bytes set aside for a vector along either axis.
-fn vector_bytes(problem: &Problem, dtype: DType) -> u64 {
-    (problem.m.max(problem.n).max(1) * dtype.bytes() as u64).next_multiple_of(ALIGNMENT)
+/// Elements from one group's bias to the next, and the same for the scales of A and of B.
+fn vector_strides(problem: &Problem) -> [u64; 3] {
+    let strides = |it: &Groups| [it.bias_stride, it.scale_strides[0], it.scale_strides[1]];
+    problem.groups().map_or([0; 3], strides).map(u64::from)
 }
 
-fn factor_bytes(problem: &Problem) -> u64 {
+/// The bytes set aside for every group's vector along either axis.
+fn vector_bytes(problem: &Problem, dtype: DType) -> u64 {
+    let earlier = vector_strides(problem).into_iter().fold(0, u64::max) * problem.batch;
+    ((earlier + problem.m.max(problem.n).max(1)) * dtype.bytes() as u64).next_multiple_of(ALIGNMENT)
+}
+
+pub(super) fn factor_bytes(problem: &Problem) -> u64 {
     Matrix::FACTORS.iter().map(|&matrix| slot_bytes(problem, matrix)).sum()
 }
 
@@ -37,11 +45,30 @@ pub(super) struct Inputs {
     biases: Option<RandomData>,
     /// A's scales, B's, then the gate's.
     scales: Option<RandomData>,
+    pub routing: Routing,
+    /// Its ends, and its indices to gather and to scatter by.
+    indices: [Option<Buffer>; 3],
 }
 
 impl Inputs {
     /// Makes whatever is missing for this many sets of operands.
-    pub(super) fn prepare(&mut self, stream: &Stream, problem: &Problem, sets: u64) -> Result<()> {
+    pub(super) fn prepare(
+        &mut self,
+        stream: &Stream,
+        workload: &Workload,
+        sets: u64,
+    ) -> Result<()> {
+        let problem = &workload.problem;
+        self.routing =
+            Routing::of_sizes(workload.group_sizes.iter().copied()).completed(problem, 0);
+        let Routing { ends, gather, scatter } = &self.routing;
+        for (slot, values) in self.indices.iter_mut().zip([ends, gather, scatter]) {
+            *slot = None;
+            if !values.is_empty() {
+                let bytes = bytemuck::cast_slice(values);
+                stream.write(slot.insert(stream.device().alloc(bytes.len())?), 0, bytes)?;
+            }
+        }
         type Make = fn(&Stream, DType, usize) -> Result<RandomData>;
         let provide =
             |data: &mut Option<RandomData>, make: Make, dtype, bytes: u64| -> Result<()> {
@@ -75,6 +102,8 @@ impl Inputs {
         let b = a + slot_bytes(problem, Matrix::A);
         let mut operands = Operands::new(a, b, results);
         (operands.alpha, operands.beta) = (workload.alpha.into(), workload.beta.into());
+        [operands.ends, operands.gather, operands.scatter] =
+            self.indices.each_ref().map(|buffer| buffer.as_ref().map_or(0, Buffer::address));
         operands.gate = match problem.epilogue.gating() {
             Gating::None => 0,
             Gating::Separate => b + slot_bytes(problem, Matrix::B),
@@ -101,7 +130,7 @@ impl Inputs {
         operands
     }
 
-    /// One element of D and the same of `aux`, before they are rounded.
+    /// One element of D and the same of `aux`, before they are rounded or scattered.
     pub(super) fn exact(
         &self,
         workload: &Workload,
@@ -109,33 +138,43 @@ impl Inputs {
         [entry, i, j]: [u64; 3],
     ) -> [Complex64; 2] {
         let problem = &workload.problem;
+        let mut spans = self.routing.spans(problem, entry as usize);
+        let Some(span) = spans.find(|span| {
+            span.ranges[0].contains(&(i as usize)) && span.ranges[1].contains(&(j as usize))
+        }) else {
+            return [Complex64::ZERO; 2];
+        };
+        let [bias_start, scale_a_start, scale_b_start] =
+            vector_strides(problem).map(|stride| stride * span.entry as u64);
+        let source = self.routing.source_column(j as usize) as u64;
         let read = |data: &Option<RandomData>, address, index| {
             data.as_ref().map_or(Complex64::ZERO, |data| data.element(address, index))
         };
         let element = |data, matrix, address, op, row: u64, column: u64| {
             let layout = problem.layout(matrix);
+            let entry = if problem.entries(matrix) > 1 { span.entry as u64 } else { 0 };
             let (row, column) = if op == Op::N { (row, column) } else { (column, row) };
             let value = read(data, address, entry * layout.stride + column * layout.ld + row);
             if op == Op::C { value.conj() } else { value }
         };
-        let scale = |scaling, address, index| match scaling {
+        let scale = |scaling, address, start: u64, index| match scaling {
             Scaling::None => Complex64::ONE,
-            Scaling::Tensor => read(&self.scales, address, 0),
-            Scaling::Vector => read(&self.scales, address, index),
+            Scaling::Tensor => read(&self.scales, address, start),
+            Scaling::Vector => read(&self.scales, address, start + index),
         };
         let row = if problem.epilogue.gating() == Gating::Interleaved { 2 * i } else { i };
         let product = |matrix, address, scales, bias| {
             let term = |k| {
                 element(&self.factors, matrix, address, problem.a.op, row, k)
-                    * element(&self.factors, Matrix::B, operands.b, problem.b.op, k, j)
+                    * element(&self.factors, Matrix::B, operands.b, problem.b.op, k, source)
             };
             let weight = workload.alpha
-                * scale(problem.a.scaling, scales, i)
-                * scale(problem.b.scaling, operands.scale_b, j);
+                * scale(problem.a.scaling, scales, scale_a_start, i)
+                * scale(problem.b.scaling, operands.scale_b, scale_b_start, j);
             let bias = problem.epilogue.bias.map_or(Complex64::ZERO, |vector| {
-                read(&self.biases, bias, if vector.axis == Axis::Row { i } else { j })
+                read(&self.biases, bias, bias_start + if vector.axis == Axis::Row { i } else { j })
             });
-            weight * (0..problem.k).map(term).sum::<Complex64>() + bias
+            weight * span.ranges[2].clone().map(|k| term(k as u64)).sum::<Complex64>() + bias
         };
         let activated = |x: Complex64| {
             Complex64::new(activate(problem.epilogue.activation, x.re, 0.0, 0.0).0, x.im)
@@ -147,7 +186,8 @@ impl Inputs {
             return [activated(gate) * x, gate];
         }
         if problem.epilogue.reads_c {
-            x += workload.beta * element(&self.addends, Matrix::C, operands.c, Op::N, i, j);
+            let stored = self.routing.stored_column(j as usize) as u64;
+            x += workload.beta * element(&self.addends, Matrix::C, operands.c, Op::N, i, stored);
         }
         [activated(x), x]
     }

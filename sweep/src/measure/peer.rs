@@ -51,6 +51,9 @@ impl Peer {
     /// Plans a problem for operands that are aligned as these are. A problem of which the library
     /// cannot do all the work is [`Error::Refused`].
     pub fn plan(&self, problem: &Problem, operands: &Operands) -> Result<PeerPlan<'_>> {
+        if problem.groups().is_some() {
+            return Err(Error::Refused(format!("{} is not timed on groups", self.name())));
+        }
         let plan = match &self.0 {
             Library::CublasLt(library) => LibraryPlan::CublasLt(library.plan(problem, operands)?),
             Library::Rocblas(library) => LibraryPlan::Rocblas(library.plan(problem)?),

@@ -12,13 +12,15 @@ use macrotile_runtime::{
 };
 
 use super::{
-    inputs::{Inputs, slot_bytes},
+    inputs::{Inputs, factor_bytes, slot_bytes},
     tolerance::{Contender, Tolerance},
 };
 
 /// Operands rotate through this many times the cache, so that none is still there on its next use.
 const CACHE_MULTIPLE: f64 = 3.0;
 const MAX_SETS: u64 = 64;
+/// A few tokens read few experts, but each set holds them all.
+const MAX_GROUPED_BYTES: u64 = 8 << 30;
 const MAX_LAUNCHES: u64 = 256;
 /// Elements of the reference that the host computes again.
 const SPOT_CHECKS: usize = 16;
@@ -134,7 +136,10 @@ impl<'a> Testbed<'a> {
         let cache = self.context.device().info().cache_bytes as f64;
         self.sets =
             ((CACHE_MULTIPLE * cache / problem.traffic_bytes()).ceil() as u64).clamp(1, MAX_SETS);
-        self.inputs.prepare(&self.stream, &problem, self.sets)?;
+        if problem.groups().is_some() {
+            self.sets = self.sets.min(MAX_GROUPED_BYTES / factor_bytes(&problem)).max(1);
+        }
+        self.inputs.prepare(&self.stream, &self.workload, self.sets)?;
         let output_bytes = (self.sets + 1) * self.result_bytes();
         self.outputs.reserve(self.context.device(), output_bytes as usize)?;
         self.workspace.reserve(self.context.device(), workspace_bytes as usize)?;
@@ -168,7 +173,8 @@ impl<'a> Testbed<'a> {
         self.stream.record(&self.events[0])?;
         launch(&operands, self.workspace(), self.stream.raw())?;
         self.stream.record(&self.events[1])?;
-        let blocks = (problem.n * problem.batch).div_ceil(2).clamp(1, 1 << 13) as u32;
+        let batch = problem.entries(Matrix::D);
+        let blocks = (problem.n * batch).div_ceil(2).clamp(1, 1 << 13) as u32;
         for result in problem.matrices().filter(|matrix| matrix.is_result()) {
             let Tolerance { absolute, relative, largest } =
                 Tolerance::new(&self.workload, result, contender);
@@ -179,7 +185,7 @@ impl<'a> Testbed<'a> {
                 flag: self.flag.address(),
                 m: problem.m,
                 n: problem.n,
-                batch: problem.batch,
+                batch,
                 ld: problem.layout(result).ld,
                 stride: problem.layout(result).stride,
                 absolute,
@@ -285,8 +291,9 @@ impl<'a> Testbed<'a> {
         let (output, mut random) = (problem.output, fastrand::Rng::with_seed(problem.k));
         for _ in 0..if problem.is_empty() { 0 } else { SPOT_CHECKS } {
             let place @ [entry, i, j] =
-                [problem.batch, problem.m, problem.n].map(|size| random.u64(..size));
+                [problem.entries(Matrix::D), problem.m, problem.n].map(|size| random.u64(..size));
             let exact = self.inputs.exact(&self.workload, &operands, place);
+            let j = self.inputs.routing.stored_column(j as usize) as u64;
             let results = [Matrix::D, Matrix::Aux].into_iter().zip(exact);
             for (result, exact) in results.filter(|(result, _)| problem.has(*result)) {
                 let bytes = &mut [0; 16][..output.bytes()];

@@ -83,6 +83,9 @@ pub struct Timings {
     pub count: u64,
     /// The problem.
     pub problem: Problem,
+    /// The lengths of its groups, if its list gave them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub group_sizes: Vec<u32>,
     /// When the race ended, in milliseconds since 1970. Format 1 does not say.
     pub ended_ms: Option<u64>,
     /// The candidate that would run without this sweep.
@@ -94,7 +97,12 @@ pub struct Timings {
 impl Timings {
     /// The problem with its label and count. Beta is 1 if C was read.
     pub fn workload(&self) -> Workload {
-        Workload { group: self.group.clone(), count: self.count, ..Workload::new(self.problem) }
+        Workload {
+            group: self.group.clone(),
+            count: self.count,
+            group_sizes: self.group_sizes.clone(),
+            ..Workload::new(self.problem)
+        }
     }
 }
 

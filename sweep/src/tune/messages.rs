@@ -27,6 +27,7 @@ pub(super) struct Task {
     pub problem: Problem,
     /// The bits of alpha's and beta's parts, since JSON has no infinity.
     scalars: [[u64; 2]; 2],
+    group_sizes: Vec<u32>,
     /// The candidates, starting with the one that would run without this sweep.
     pub entrants: Vec<String>,
     /// The race is worth running only with one of these.
@@ -36,13 +37,24 @@ pub(super) struct Task {
 impl Task {
     pub(super) fn new(workload: &Workload, entrants: Vec<String>, untimed: Vec<String>) -> Self {
         let scalars = [workload.alpha, workload.beta].map(|x| [x.re, x.im].map(f64::to_bits));
-        Self { problem: workload.problem, scalars, entrants, untimed }
+        Self {
+            problem: workload.problem,
+            scalars,
+            group_sizes: workload.group_sizes.clone(),
+            entrants,
+            untimed,
+        }
     }
 
     pub(super) fn workload(&self) -> Workload {
         let [alpha, beta] =
             self.scalars.map(|[re, im]| Complex64::new(f64::from_bits(re), f64::from_bits(im)));
-        Workload { alpha, beta, ..Workload::new(self.problem) }
+        Workload {
+            alpha,
+            beta,
+            group_sizes: self.group_sizes.clone(),
+            ..Workload::new(self.problem)
+        }
     }
 }
 

@@ -218,7 +218,15 @@ mod tests {
             let race = |problem| {
                 let (pick, us) = (solution.name.clone(), [(solution.name.clone(), 1.0)].into());
                 let (group, ended_ms) = (String::new(), Some(1));
-                Record::Timed(Timings { group, count: 1, problem, ended_ms, pick, us })
+                Record::Timed(Timings {
+                    group,
+                    count: 1,
+                    problem,
+                    group_sizes: Vec::new(),
+                    ended_ms,
+                    pick,
+                    us,
+                })
             };
             let [_, kernel] = kernel_names(&solution, &wrong_on);
             let (reason, cause, problem) = (String::new(), Cause::Wrong, Some(wrong_on));

@@ -272,8 +272,9 @@ impl<'a> State<'a> {
             self.journal.append(&Record::Solution(job.solutions[name].clone().into()))?;
         }
         kernels.iter().for_each(|kernel| _ = self.on_trial.remove(kernel));
-        let Workload { group, count, .. } = self.workloads[&problem].clone();
-        let timings = Timings { group, count, problem, ended_ms: Some(now_ms()), pick, us };
+        let Workload { group, count, group_sizes, .. } = self.workloads[&problem].clone();
+        let timings =
+            Timings { group, count, problem, group_sizes, ended_ms: Some(now_ms()), pick, us };
         self.timings.push(timings.clone());
         self.journal.append(&Record::Timed(timings))
     }
