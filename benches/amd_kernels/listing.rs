@@ -27,6 +27,10 @@ pub struct MainLoop {
 }
 
 impl MainLoop {
+    pub fn instructions(&self) -> usize {
+        self.arithmetic + self.others
+    }
+
     pub fn others_each(&self) -> f64 {
         self.others as f64 / self.arithmetic as f64
     }

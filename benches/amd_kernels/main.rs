@@ -9,12 +9,17 @@ use std::{collections::HashMap, process::ExitCode};
 
 use clap::Parser;
 use listing::MainLoop;
-use macrotile::{Arch, Family, Gating, Kernel, Result, builtin_catalog, generator::Library};
+use macrotile::{
+    Arch, Family, Grouping, Kernel, Parameters, Result, Solution, builtin_catalog,
+    generator::Library,
+};
 use survey::{Compiled, main_targets, random_tiles, survey};
 
 /// What Tensile's tuned assembly has for gfx942's largest f16 tile.
 const MOST_OTHERS_EACH: f64 = 0.96;
 const MOST_FOR_GUARDS: f64 = 1.15;
+/// That tile's grouped main loop over its dense one, in instructions.
+const MOST_FOR_GROUPS: f64 = 1.15;
 /// Of the main loop's instructions, in the largest tiles of chips without matrix units.
 const LEAST_ARITHMETIC_SHARE: f64 = 0.75;
 const RANDOM_TILES: usize = 200;
@@ -30,6 +35,9 @@ struct Flags {
     /// Take the built-in kernels' gated twins
     #[arg(long)]
     gated: bool,
+    /// Take their grouped twins
+    #[arg(long)]
+    grouped: bool,
     /// Take 200 random tiles from this seed, in place of the built-in kernels
     #[arg(long, value_name = "SEED")]
     random: Option<u64>,
@@ -41,14 +49,17 @@ struct Flags {
 /// What the targets need of one kernel.
 struct Row {
     label: String,
+    arch: Arch,
+    kernel: Kernel,
     spills: bool,
     main_loop: Option<MainLoop>,
     faults: Vec<String>,
 }
 
-fn built_in_kernels(gated: bool) -> Result<Vec<(Arch, Kernel)>> {
-    let gatings = Gating::ALL.into_iter().filter(|gating| gating.is_none() != gated);
-    let families = gatings.flat_map(|it| Family::all().map(move |family| family.with_gating(it)));
+fn built_in_kernels(flags: &Flags) -> Result<Vec<(Arch, Kernel)>> {
+    let families = Family::all().flat_map(Family::variants).filter(|family| {
+        family.gating.is_none() != flags.gated && family.grouping.is_none() != flags.grouped
+    });
     let families = Vec::from_iter(families.filter(|family| family.validate().is_ok()));
     let mut kernels = Vec::new();
     for arch in main_targets().chain(Arch::OTHER_AMD) {
@@ -70,7 +81,14 @@ fn print_row(compiled: Compiled) -> Row {
         "{label},{},{},{waves},{},{loop_columns}",
         resources.registers, resources.lds_bytes, resources.spills
     );
-    Row { label, spills: resources.spills > 0, main_loop, faults: compiled.faults() }
+    Row {
+        label,
+        arch: *arch,
+        kernel: kernel.clone(),
+        spills: resources.spills > 0,
+        main_loop,
+        faults: compiled.faults(),
+    }
 }
 
 fn missed_loop_targets(rows: &[Row]) -> Vec<String> {
@@ -96,11 +114,34 @@ fn missed_loop_targets(rows: &[Row]) -> Vec<String> {
     rows.iter().filter(misses).map(describe).collect()
 }
 
+/// Holds the grouped twins of gfx942's largest f16 tile to its exact-fit dense kernel.
+fn missed_group_targets(rows: &[Row]) -> Vec<String> {
+    let miss = |row: &Row| {
+        let is_largest =
+            row.label.starts_with("gfx942,macrotile_f16_f16_") && row.label.contains("256x256x64");
+        let grouped = row.kernel.solution().filter(|_| is_largest)?;
+        let exact = Parameters { guarded: Some(false), ..grouped.parameters };
+        let dense = Solution::new(row.arch, grouped.family.with_grouping(Grouping::None), &exact);
+        let dense =
+            [(row.arch, Kernel::Gemm(dense.expect("a grouped tile has a dense twin").into()))];
+        let dense = survey(&dense, |compiled| compiled.listing.main_loop()).remove(0);
+        let [own, dense] =
+            [&row.main_loop, &dense].map(|trip| trip.as_ref().map_or(0, MainLoop::instructions));
+        let text = format!("{} has {own} instructions in its main loop, for {dense}", row.label);
+        if own > 0 && own as f64 <= MOST_FOR_GROUPS * dense as f64 {
+            eprintln!("{text}");
+            return None;
+        }
+        Some(format!("{text}, which misses the target"))
+    };
+    rows.iter().filter_map(miss).collect()
+}
+
 fn main() -> Result<ExitCode> {
     let flags = Flags::parse();
     let kernels = match flags.random {
         Some(seed) => random_tiles(seed, RANDOM_TILES),
-        None => built_in_kernels(flags.gated)?,
+        None => built_in_kernels(&flags)?,
     };
     let wanted = kernels.into_iter().filter(|(arch, kernel)| {
         let label = format!("{arch},{}", kernel.name());
@@ -119,7 +160,11 @@ fn main() -> Result<ExitCode> {
         misses.extend(spilling.iter().map(|row| format!("{} spills", row.label)));
     }
     if flags.random.is_none() && !flags.gated {
-        misses.extend(missed_loop_targets(&rows));
+        misses.extend(if flags.grouped {
+            missed_group_targets(&rows)
+        } else {
+            missed_loop_targets(&rows)
+        });
     }
     misses.iter().for_each(|miss| eprintln!("{miss}"));
     Ok(ExitCode::from(u8::from(!misses.is_empty())))

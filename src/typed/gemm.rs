@@ -1,7 +1,7 @@
 //! One GEMM on device views.
 
 use macrotile_runtime::{
-    Activation, Axis, Batching, Coefficient, Complex64, DType, Error, Matrix, Result, fork,
+    Activation, Axis, Batching, Coefficient, Complex64, Cut, DType, Error, Matrix, Result, fork,
 };
 
 use crate::{
@@ -9,10 +9,11 @@ use crate::{
         gemm::RawGemm,
         launch::gemm_with_allocator,
         matrix::RawMatrix,
-        terms::{Bias, RawGate, Scale, Side},
+        terms::{Bias, RawGate, RawGroups, Scale, Side},
     },
     typed::{
         element::{Element, Scalar},
+        groups::{GroupIndices, Indices},
         pointers::PointerTable,
         queue::{DeviceVec, Memory, Queue},
         view::View,
@@ -31,6 +32,7 @@ pub struct Gemm<'a, I, O> {
     gate: Option<(Side, View<&'a DeviceVec<I>>)>,
     aux: Option<View<&'a mut DeviceVec<O>>>,
     terms: Terms<'a>,
+    groups: GroupIndices<'a>,
     tf32: bool,
 }
 
@@ -44,6 +46,8 @@ struct Terms<'a> {
     scale_a: Option<Vector<'a>>,
     scale_b: Option<Vector<'a>>,
     gate_scale: Option<Vector<'a>>,
+    /// For A's scales and for B's, whether each group has its own.
+    scales_per_group: [bool; 2],
 }
 
 /// Alpha or beta.
@@ -78,8 +82,19 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
             scale_a: None,
             scale_b: None,
             gate_scale: None,
+            scales_per_group: [false; 2],
         };
-        Self { a, b, c: None, d, gate: None, aux: None, terms, tf32: false }
+        Self {
+            a,
+            b,
+            c: None,
+            d,
+            gate: None,
+            aux: None,
+            terms,
+            groups: GroupIndices::default(),
+            tf32: false,
+        }
     }
 
     /// Scales the product. With 0, A and B are not read.
@@ -131,13 +146,13 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
 
     /// Scales A by one factor, or by one for each of its rows.
     pub fn scale_a(mut self, scale: &'a DeviceVec<f32>) -> Self {
-        self.terms.scale_a = Some(Vector::of(scale));
+        (self.terms.scale_a, self.terms.scales_per_group[0]) = (Some(Vector::of(scale)), false);
         self
     }
 
     /// Scales B by one factor, or by one for each of its columns.
     pub fn scale_b(mut self, scale: &'a DeviceVec<f32>) -> Self {
-        self.terms.scale_b = Some(Vector::of(scale));
+        (self.terms.scale_b, self.terms.scales_per_group[1]) = (Some(Vector::of(scale)), false);
         self
     }
 
@@ -170,10 +185,44 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
         Self { aux: Some(aux), ..self }
     }
 
-    /// Enqueues the GEMM. It returns without waiting, unless a view has offsets to upload.
+    /// Cuts D's rows, D's columns or the sum into groups, each of which ends where the next begins.
+    /// B, A or D is then a batch with an entry for each, and a bias may hold each one's in turn.
+    /// Past the last end of the rows or columns, D becomes zero.
+    pub fn groups(mut self, cut: Cut, ends: impl Into<Indices<'a>>) -> Self {
+        self.groups.ends = Some((cut, ends.into()));
+        self
+    }
+
+    /// With groups of rows, makes row i of the product that of A's row `indices[i]`. A and D must be
+    /// row-major. With groups of columns, likewise for the columns of a column-major B.
+    pub fn gather(mut self, indices: impl Into<Indices<'a>>) -> Self {
+        self.groups.gather = Some(indices.into());
+        self
+    }
+
+    /// Puts each of the product's rows or columns at its index in C, D and `aux`. Each must occur once.
+    pub fn scatter(mut self, indices: impl Into<Indices<'a>>) -> Self {
+        self.groups.scatter = Some(indices.into());
+        self
+    }
+
+    /// [`scale_a`](Self::scale_a), with each group's scales in turn.
+    pub fn group_scale_a(mut self, scales: &'a DeviceVec<f32>) -> Self {
+        (self.terms.scale_a, self.terms.scales_per_group[0]) = (Some(Vector::of(scales)), true);
+        self
+    }
+
+    /// [`scale_b`](Self::scale_b), with each group's scales in turn.
+    pub fn group_scale_b(mut self, scales: &'a DeviceVec<f32>) -> Self {
+        (self.terms.scale_b, self.terms.scales_per_group[1]) = (Some(Vector::of(scales)), true);
+        self
+    }
+
+    /// Enqueues the GEMM. It returns without waiting, unless it has offsets or indices to upload.
     pub fn run(mut self, queue: &Queue) -> Result<()> {
         let _call = fork::enter()?;
-        let gemm = self.describe()?;
+        let mut gemm = self.describe()?;
+        let _uploads = self.groups.place(&mut gemm, queue)?;
         let (context, stream) = (queue.context(), &queue.stream);
         let factors = [&self.a, &self.b].into_iter().chain(self.gate.iter().map(|gate| &gate.1));
         factors
@@ -213,11 +262,15 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
                 .as_ref()
                 .map(|(side, gate)| RawGate { side: *side, matrix: factor(gate) }),
             aux: self.aux.as_ref().map(result),
+            groups: self.groups.count().map(|(cut, _)| RawGroups::new(cut, 0)),
             ..RawGemm::new(factor(&self.a), factor(&self.b), d)
         })
     }
 
     fn batch(&self) -> Result<(usize, Batching)> {
+        if let Some((cut, count)) = self.groups.count() {
+            return self.check_group_entries(cut, count).map(|()| (count, Batching::Strided));
+        }
         let batch = self.d.entries().unwrap_or(1);
         let counts = [
             (Matrix::A, self.a.entries()),
@@ -240,6 +293,34 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
             Batching::Single
         };
         Ok((batch, batching))
+    }
+
+    /// A matrix is a batch only if each group has one to itself.
+    fn check_group_entries(&self, cut: Cut, groups: usize) -> Result<()> {
+        let gate = self.gate.as_ref();
+        let gated = if gate.is_some_and(|gate| gate.0 == Side::B) { Matrix::B } else { Matrix::A };
+        let counts = [
+            (Matrix::A, Matrix::A, self.a.entries()),
+            (Matrix::B, Matrix::B, self.b.entries()),
+            (Matrix::C, Matrix::D, self.c.as_ref().and_then(View::entries)),
+            (Matrix::D, Matrix::D, self.d.entries()),
+            (Matrix::Gate, gated, gate.and_then(|gate| gate.1.entries())),
+            (Matrix::Aux, Matrix::D, self.aux.as_ref().and_then(View::entries)),
+        ];
+        for ((matrix, like, count), offsets) in counts.into_iter().zip(self.offsets()) {
+            let rule = match count {
+                _ if offsets.is_some() => "groups take no offsets".into(),
+                Some(_) if !like.repeats_for(cut) => {
+                    format!("groups of {cut} share it, so it cannot be a batch")
+                }
+                Some(count) if count != groups => {
+                    format!("it has {count} entries, for {groups} groups")
+                }
+                _ => continue,
+            };
+            return Err(Error::argument(matrix.name(), rule));
+        }
+        Ok(())
     }
 
     /// The offsets of each [`Matrix`], if its view has any.
@@ -272,7 +353,6 @@ impl<'a> Terms<'a> {
 
     /// Adds these terms to a GEMM of matrices, once each has the length and type that it must.
     fn complete(&self, gemm: RawGemm) -> Result<RawGemm> {
-        let [rows, columns] = gemm.d.sides;
         let weight = |name, weight| match weight {
             Weight::Host(value) => Ok(Coefficient::Host(value)),
             Weight::Device(vector) => {
@@ -281,17 +361,29 @@ impl<'a> Terms<'a> {
         };
         let (axis, bias_dtype) =
             self.bias.map_or((Axis::Row, gemm.bias_dtype), |(axis, bias)| (axis, bias.dtype));
+        let groups = if gemm.groups.is_some() { gemm.batch } else { 1 };
+        let side = gemm.d.sides[axis as usize];
+        let is_shared = self.bias.is_none_or(|(_, bias)| bias.len == side);
+        let (bias_len, bias_stride) =
+            if is_shared { (side, 0) } else { (side.saturating_mul(groups), side) };
         let bias = |name, bias: Option<Vector>| match bias {
             None => Ok(Bias::None),
             Some(vector) => vector
-                .address(name, gemm.d.sides[axis as usize], bias_dtype)
+                .address(name, bias_len, bias_dtype)
                 .map(|address| Bias::new(Some(axis), address)),
         };
-        let scale = |name, scale: Option<Vector>, len| match scale {
+        let sets = self.scales_per_group.map(|has_own| if has_own { groups } else { 1 });
+        let scale = |name, scale: Option<Vector>, side: usize| match scale {
             None => Ok(Scale::None),
-            Some(vector) if vector.len == 1 => Ok(Scale::PerTensor(vector.address)),
-            Some(vector) => vector.address(name, len, DType::F32).map(Scale::PerRow),
+            Some(vector) if vector.len == sets[side] => Ok(Scale::PerTensor(vector.address)),
+            Some(vector) => vector
+                .address(name, gemm.d.sides[side].saturating_mul(sets[side]), DType::F32)
+                .map(Scale::PerRow),
         };
+        let scale_strides = [0, 1].map(|side| match [self.scale_a, self.scale_b][side] {
+            Some(vector) if sets[side] > 1 => vector.len / sets[side],
+            _ => 0,
+        });
         if self.gate_bias.is_some() && self.bias.is_none() {
             return Err(Error::argument("bias", "with a gate_bias, it is needed too"));
         }
@@ -303,9 +395,10 @@ impl<'a> Terms<'a> {
             gate_bias: bias("gate_bias", self.gate_bias)?,
             bias_dtype,
             activation: self.activation,
-            scale_a: scale("scale_a", self.scale_a, rows)?,
-            scale_b: scale("scale_b", self.scale_b, columns)?,
-            gate_scale: scale("gate_scale", self.gate_scale, if gates_b { columns } else { rows })?,
+            scale_a: scale("scale_a", self.scale_a, 0)?,
+            scale_b: scale("scale_b", self.scale_b, 1)?,
+            gate_scale: scale("gate_scale", self.gate_scale, usize::from(gates_b))?,
+            groups: gemm.groups.map(|groups| RawGroups { bias_stride, scale_strides, ..groups }),
             ..gemm
         })
     }

@@ -2,11 +2,13 @@
 
 pub(crate) mod element;
 mod gemm;
+mod groups;
 mod pointers;
 pub(crate) mod queue;
 pub(crate) mod view;
 
 pub use element::{BlasElement, Element, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, Scalar};
 pub use gemm::Gemm;
+pub use groups::Indices;
 pub use queue::{DeviceVec, Queue};
 pub use view::{Shape, View};

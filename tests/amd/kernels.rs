@@ -1,6 +1,6 @@
 //! A sample of the shipped kernels, compiled for real. `benches/amd_kernels` reads them all.
 
-use macrotile::{Arch, DType, Design, Family, Kernel, LaneMap, Trans};
+use macrotile::{Arch, DType, Design, Family, Gating, Grouping, Kernel, LaneMap, Trans};
 
 use crate::{
     family,
@@ -50,6 +50,43 @@ fn the_largest_f16_tile_is_lean_and_overlaps_its_loads() {
             assert_eq!(trip.arithmetic, 128);
             assert!(3 * trip.covering >= 2 * 128, "only {} MFMAs hide a load", trip.covering);
         }
+    }
+}
+
+#[test]
+fn groups_add_little_to_the_largest_f16_tiles_main_loop() {
+    let kinds = [
+        (Grouping::None, "TN"),
+        (Grouping::M, "TN"),
+        (Grouping::N, "TN"),
+        (Grouping::Gathered, "TN"),
+        (Grouping::None, "NT"),
+        (Grouping::K, "NT"),
+    ];
+    let kernels = kinds.map(|(grouping, trans)| {
+        let all = shipped(Arch::GFX942, family(DType::F16, trans).with_grouping(grouping));
+        Kernel::Gemm(all.into_iter().find(|solution| solution.tile == [256, 256, 64]).unwrap())
+    });
+    let mut dense = 0;
+    for ((grouping, _), listing) in kinds.into_iter().zip(compile(Arch::GFX942, &kernels)) {
+        let trip = listing.main_loop().unwrap();
+        dense = if grouping.is_none() { trip.instructions() } else { dense };
+        assert_eq!(trip.arithmetic, 128);
+        assert!(100 * trip.instructions() <= 115 * dense, "{grouping}: {}", trip.instructions());
+    }
+}
+
+#[test]
+fn a_grouped_kernel_of_each_kind_compiles_without_spills_for_each_target() {
+    let families = [
+        family(DType::Bf16, "TN").with_grouping(Grouping::Gathered).with_gating(Gating::Separate),
+        family(DType::Bf16, "NT").with_grouping(Grouping::K),
+        family(DType::F32, "NN").with_grouping(Grouping::M),
+        family(DType::I8, "TN").with_grouping(Grouping::N),
+    ];
+    for arch in main_targets() {
+        // Solutions files list their largest tiles first.
+        compile(arch, &families.map(|family| Kernel::Gemm(shipped(arch, family).remove(0))));
     }
 }
 

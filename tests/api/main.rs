@@ -1,6 +1,7 @@
 //! The safe Rust interface, on the device that `MACROTILE_DEVICE` names or else the emulator.
 
 mod epilogue;
+mod groups;
 mod host;
 mod invariant;
 mod lazy;

@@ -3,6 +3,7 @@
 mod candidates;
 mod files;
 mod generate;
+mod groups;
 mod interruptions;
 mod logic;
 mod migration;

@@ -3,8 +3,8 @@
 use std::{fs, path::Path, process, thread};
 
 use macrotile::{
-    Activation, Arch, Axis, BiasVector, DType, DeviceId, Gating, Matrix, Operands, Problem,
-    Scaling, Trans, Workspace,
+    Activation, Arch, Axis, BiasVector, Cut, DType, DeviceId, Gating, Groups, Matrix, Operands,
+    Problem, Scaling, Trans, Workspace,
     formats::{Source, read_problems},
 };
 
@@ -152,4 +152,39 @@ fn an_epilogue_is_recorded_even_after_rows_that_have_no_columns_for_it() {
             assert_eq!(found.problems[earlier_rows..].iter().map(|row| row.count).sum::<u64>(), 1);
         }
     }
+}
+
+#[test]
+fn groups_are_recorded_even_after_rows_that_have_no_columns_for_them() {
+    let groups =
+        Groups { gather_from: Some(6), scatter: true, bias_stride: 3, ..Groups::new(Cut::N) };
+    let problem = Problem::new(DType::F32, Trans::default(), [5, 6, 7]).with_groups(groups, 1);
+    if is_child() {
+        let context = macrotile::open(DeviceId::Emulator(Arch::GFX942)).unwrap();
+        let (device, stream) = (context.device(), context.device().stream().unwrap());
+        let buffers = [0; 2].map(|_| device.alloc(256).unwrap());
+        let [input, d] = buffers.each_ref().map(|buffer| buffer.address());
+        let operands = Operands {
+            ends: input,
+            gather: input,
+            scatter: input,
+            ..Operands::new(input, input, d)
+        };
+        // SAFETY: each buffer holds its operands and outlives the wait, and any indices are safe.
+        unsafe { context.gemm(&problem, &operands, Workspace::NONE, stream.raw()).unwrap() };
+        return stream.synchronize().unwrap();
+    }
+    let earlier = "type,output,trans_a,trans_b,m,n,k,batch,batching,lda,ldb,ldc,ldd,\
+                   stride_a,stride_b,stride_c,stride_d,beta,bias,bias_type,activation,\
+                   gate,ld_gate,stride_gate,aux,ld_aux,stride_aux,scale_a,scale_b,count\n\
+                   f16,f16,N,N,2,2,2,1,single,2,2,2,2,4,4,4,4,0,none,,relu,none,,,false,,,none,none,3\n";
+    let directory = directory(&[("calls.csv", earlier)]);
+    let trace = directory.path().join("calls.csv");
+    let test = "trace::groups_are_recorded_even_after_rows_that_have_no_columns_for_them";
+    for _ in 0..2 {
+        text(child(test).env("MACROTILE_TRACE", &trace), 0);
+    }
+    let rows = counts(&trace);
+    assert_eq!(rows, [("f16 NN 2x2x2 + relu".into(), 0.0, 3), (problem.to_string(), 0.0, 2)]);
+    assert_eq!(read_problems(&trace).unwrap()[1].problem, problem);
 }

@@ -3,8 +3,8 @@
 use std::{collections::HashSet, sync::Arc};
 
 use macrotile::{
-    Activation, Arch, DType, Design, Family, Fusion, Gating, Kernel, Parameters, Problem, Selector,
-    Solution, Store, Target, builtin_catalog,
+    Activation, Arch, DType, Design, Family, Fusion, Gating, Grouping, Kernel, Parameters, Problem,
+    Selector, Solution, Store, Target, builtin_catalog,
     generator::{Jit, Resources, render},
 };
 
@@ -17,6 +17,15 @@ fn solutions(arch: Arch) -> Vec<Arc<Solution>> {
     let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
     let families = Gating::ALL.map(|gating| Family::all().map(move |it| it.with_gating(gating)));
     let candidates = families.into_iter().flatten().flat_map(|family| selector.candidates(family));
+    candidates.map(|candidate| candidate.solution.clone()).collect()
+}
+
+/// The built-in solutions of some types, with every kind of groups and of gate.
+fn grouped_solutions(arch: Arch, inputs: &[DType]) -> Vec<Arc<Solution>> {
+    let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
+    let plain = Family::all().filter(|family| inputs.contains(&family.input));
+    let families = plain.flat_map(Family::variants).filter(|family| !family.grouping.is_none());
+    let candidates = families.flat_map(|family| selector.candidates(family));
     candidates.map(|candidate| candidate.solution.clone()).collect()
 }
 
@@ -104,6 +113,26 @@ fn each_kind_of_hopper_kernel_compiles_and_does_not_spill() {
 }
 
 #[test]
+fn each_kind_of_grouped_hopper_kernel_compiles_and_does_not_spill() {
+    let (mut kinds, mut kernels) = (HashSet::new(), Vec::new());
+    for solution in grouped_solutions(Arch::SM_90, &[DType::Bf16, DType::F8E4M3, DType::F32]) {
+        let Family { input, output, trans, gating, grouping } = solution.family;
+        // The layouts of row-major experts, and of their weights' gradient.
+        let usual = if grouping == Grouping::K { "NT" } else { "TN" };
+        let is_expert_gate =
+            (input, grouping, gating) == (DType::Bf16, Grouping::Gathered, Gating::Separate);
+        let is_usual = trans.to_string() == usual && output == input.default_output();
+        if is_usual && (gating.is_none() || is_expert_gate) && kinds.insert(solution.family) {
+            let problem = Problem::of_family(solution.family, [1024; 3]);
+            let silu = fusion(Activation::Silu, true, false).example(problem);
+            kernels.push(Kernel::main(&solution, if is_expert_gate { &silu } else { &problem }));
+        }
+    }
+    assert_eq!(kernels.len(), 13);
+    assert_eq!(spilling(Arch::SM_90, kernels), [""; 0]);
+}
+
+#[test]
 fn the_portable_loop_compiles_for_earlier_cards() {
     for arch in [Arch::Sm(75), Arch::Sm(80)] {
         let first = solutions(arch).into_iter().find(|it| it.family.input == DType::F16).unwrap();
@@ -132,4 +161,12 @@ fn no_built_in_hopper_kernel_spills() {
     let kernels =
         solutions(Arch::SM_90).into_iter().flat_map(|solution| kernels_of(&solution, &FUSIONS));
     assert_eq!(spilling(Arch::SM_90, kernels.collect()), [""; 0]);
+}
+
+/// So does this.
+#[test]
+#[ignore]
+fn no_grouped_hopper_kernel_spills() {
+    let all = grouped_solutions(Arch::SM_90, &DType::INPUTS);
+    assert_eq!(spilling(Arch::SM_90, all.into_iter().map(Kernel::Gemm).collect()), [""; 0]);
 }

@@ -105,6 +105,22 @@ typedef struct macrotile_gemm_args {
   // With MACROTILE_POINTERS: a power of two of bytes that divides every address in every array,
   // or 0 for no promise. With 16, kernels read in place what they might otherwise repack.
   uint32_t pointer_alignment;
+  // With groups: where each ends, which is where the next begins. Past the last end of m or n, D
+  // and `aux` become zero. Ends and indices that are out of order or range leave the results'
+  // values open, but reach no other memory.
+  const int32_t *group_ends;
+  // With MACROTILE_GROUPED_N and a B that is not transposed: for each of the product's n columns,
+  // which of B's `gather_columns` it multiplies.
+  const int32_t *gather;
+  int64_t gather_columns;
+  // With MACROTILE_GROUPED_N: for each of those n columns, its place in C, D and `aux`. Each must
+  // occur once.
+  const int32_t *scatter;
+  // Elements from one group's bias to the next, in the gate's too. With 0 they share one.
+  int64_t bias_stride;
+  // The same for the scales of A and its gate.
+  int64_t scale_a_stride;
+  int64_t scale_b_stride;
 } macrotile_gemm_args;
 
 // How `macrotile_host_gemm` works. Zeros choose the defaults.
@@ -155,6 +171,15 @@ typedef struct macrotile_host_options {
 
 // Each `data` is a device array of `batch` pointers. Outputs must not overlap anything.
 #define MACROTILE_POINTERS 2
+
+// m is cut into `batch` groups at `group_ends`. Each has its own B, `b.stride` apart.
+#define MACROTILE_GROUPED_M 3
+
+// The same for n. Each group has its own A and gate.
+#define MACROTILE_GROUPED_N 4
+
+// The same for k. Each group has its own C, D and `aux`.
+#define MACROTILE_GROUPED_K 5
 
 #define MACROTILE_IDENTITY 0
 

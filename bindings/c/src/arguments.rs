@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_void};
 
 use macrotile::{
-    Activation, Axis, Batching, Bias, Coefficient, Complex64, DType, Error, Matrix, Op, Operands,
-    Order, Problem, RawGate, RawGemm, RawMatrix, Result, Scale, Scaling, Side,
+    Activation, Axis, Batching, Bias, Coefficient, Complex64, Cut, DType, Error, Matrix, Op,
+    Operands, Order, Problem, RawGate, RawGemm, RawGroups, RawMatrix, Result, Scale, Scaling, Side,
 };
 
 use crate::types::*;
@@ -97,11 +97,55 @@ impl macrotile_gemm_args {
         place(&mut gemm.c, if self.c.is_given() { Matrix::C } else { Matrix::D });
         place(&mut gemm.d, Matrix::D);
         gemm.aux.iter_mut().for_each(|aux| place(aux, Matrix::Aux));
+        if let Some(groups) = gemm.groups.as_mut().filter(|groups| groups.ends == 0) {
+            groups.ends = 1 << 61;
+        }
         let (problem, operands) = gemm.lower()?;
         operands.validate(&problem).map(|()| problem)
     }
 
+    fn groups(&self) -> Result<Option<RawGroups>> {
+        let cut = match self.batching {
+            MACROTILE_GROUPED_M => Some(Cut::M),
+            MACROTILE_GROUPED_N => Some(Cut::N),
+            MACROTILE_GROUPED_K => Some(Cut::K),
+            _ => None,
+        };
+        let [ends, gather, scatter] = [self.group_ends, self.gather, self.scatter]
+            .map(|data| (!data.is_null()).then_some(data as u64));
+        let (any, of_n) =
+            ((cut.is_some(), "a grouped batching"), (cut == Some(Cut::N), "MACROTILE_GROUPED_N"));
+        let needs = [
+            ("group_ends", ends.is_some(), any),
+            ("gather", gather.is_some(), of_n),
+            ("gather_columns", self.gather_columns != 0, (gather.is_some(), "gather")),
+            ("scatter", scatter.is_some(), of_n),
+            ("bias_stride", self.bias_stride != 0, any),
+            ("scale_a_stride", self.scale_a_stride != 0, any),
+            ("scale_b_stride", self.scale_b_stride != 0, any),
+        ];
+        if let Some((name, _, (_, what))) =
+            needs.into_iter().find(|&(_, is_set, (is_met, _))| is_set && !is_met)
+        {
+            return Err(Error::argument(name, format!("it needs {what}")));
+        }
+        let bias_stride = size("bias_stride", self.bias_stride)?;
+        let scale_strides = [
+            size("scale_a_stride", self.scale_a_stride)?,
+            size("scale_b_stride", self.scale_b_stride)?,
+        ];
+        Ok(cut.map(|cut| RawGroups {
+            cut,
+            ends: ends.unwrap_or(0),
+            gather,
+            scatter,
+            bias_stride,
+            scale_strides,
+        }))
+    }
+
     fn read(&self) -> Result<RawGemm> {
+        let groups = self.groups()?;
         let (op_a, op_b) = (op(self.trans_a)?, op(self.trans_b)?);
         let (m, n, k) = (size("m", self.m)?, size("n", self.n)?, size("k", self.k)?);
         let (batching, batch) = match self.batching {
@@ -109,7 +153,9 @@ impl macrotile_gemm_args {
                 return Err(Error::argument("batching", "a batch needs strides or pointers"));
             }
             MACROTILE_SINGLE => (Batching::Single, 1),
-            MACROTILE_STRIDED => (Batching::Strided, size("batch", self.batch)?),
+            code if code == MACROTILE_STRIDED || groups.is_some() => {
+                (Batching::Strided, size("batch", self.batch)?)
+            }
             MACROTILE_POINTERS => (Batching::Pointers, size("batch", self.batch)?),
             code => return unknown("batching", code, "batching"),
         };
@@ -126,7 +172,9 @@ impl macrotile_gemm_args {
             given.read(matrix, op, sides).map(|raw| RawMatrix { pointer_alignment, ..raw })
         };
         let mut a = read(&self.a, Matrix::A, op_a, [m, k])?;
-        let b = read(&self.b, Matrix::B, op_b, [k, n])?;
+        let columns =
+            if self.gather.is_null() { n } else { size("gather_columns", self.gather_columns)? };
+        let b = read(&self.b, Matrix::B, op_b, [k, columns])?;
         let d = read(&self.d, Matrix::D, Op::N, [m, n])?;
         let optional = |given: &macrotile_matrix, matrix, op, sides| {
             given.is_given().then(|| read(given, matrix, op, sides)).transpose()
@@ -159,7 +207,7 @@ impl macrotile_gemm_args {
             gate: gate.map(|matrix| RawGate { side: Side::A, matrix }),
             gate_bias: bias(self.gate_bias),
             gate_scale: scale(self.gate_scale, self.scale_a_per_row),
-            groups: None,
+            groups,
             aux: optional(&self.aux, Matrix::Aux, Op::N, [m, n])?,
         })
     }

@@ -49,6 +49,12 @@ pub const MACROTILE_SINGLE: macrotile_batching = 0;
 pub const MACROTILE_STRIDED: macrotile_batching = 1;
 /// Each `data` is a device array of `batch` pointers. Outputs must not overlap anything.
 pub const MACROTILE_POINTERS: macrotile_batching = 2;
+/// m is cut into `batch` groups at `group_ends`. Each has its own B, `b.stride` apart.
+pub const MACROTILE_GROUPED_M: macrotile_batching = 3;
+/// The same for n. Each group has its own A and gate.
+pub const MACROTILE_GROUPED_N: macrotile_batching = 4;
+/// The same for k. Each group has its own C, D and `aux`.
+pub const MACROTILE_GROUPED_K: macrotile_batching = 5;
 
 /// The function applied to each finished element.
 pub type macrotile_activation = u32;
@@ -135,6 +141,22 @@ pub struct macrotile_gemm_args {
     /// With MACROTILE_POINTERS: a power of two of bytes that divides every address in every array,
     /// or 0 for no promise. With 16, kernels read in place what they might otherwise repack.
     pub pointer_alignment: u32,
+    /// With groups: where each ends, which is where the next begins. Past the last end of m or n, D
+    /// and `aux` become zero. Ends and indices that are out of order or range leave the results'
+    /// values open, but reach no other memory.
+    pub group_ends: *const i32,
+    /// With MACROTILE_GROUPED_N and a B that is not transposed: for each of the product's n columns,
+    /// which of B's `gather_columns` it multiplies.
+    pub gather: *const i32,
+    pub gather_columns: i64,
+    /// With MACROTILE_GROUPED_N: for each of those n columns, its place in C, D and `aux`. Each must
+    /// occur once.
+    pub scatter: *const i32,
+    /// Elements from one group's bias to the next, in the gate's too. With 0 they share one.
+    pub bias_stride: i64,
+    /// The same for the scales of A and its gate.
+    pub scale_a_stride: i64,
+    pub scale_b_stride: i64,
 }
 
 /// How `macrotile_host_gemm` works. Zeros choose the defaults.

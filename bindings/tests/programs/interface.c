@@ -126,6 +126,47 @@ static void the_whole_epilogue_is_there(void) {
     CHECK(half[1] == 0x3d99);
 }
 
+static void groups_have_their_own_matrices(void) {
+    float values[] = {1, -2, 3, 4, 2, -1}, ones[] = {1, 1, 1, 1};
+    int32_t numbers[] = {1, 2, 1, 0, 0, 1};
+    const float *x = upload(values, sizeof values);
+    const int32_t *indices = upload(numbers, sizeof numbers);
+    const macrotile_matrix d = {upload(ones, sizeof ones), MACROTILE_F32, 2};
+    size_t bytes;
+
+    /* The columns (1, -2) and (3, 4), each by its own element of the row (2, -1). */
+    const macrotile_gemm_args of_n = {.m = 2, .n = 2, .k = 1, .alpha = {1}, .d = d,
+                                      .a = {x, MACROTILE_F32, 2, 2}, .b = {x + 4, MACROTILE_F32, 1},
+                                      .batching = MACROTILE_GROUPED_N, .batch = 2};
+    macrotile_gemm_args args = of_n;
+    OK(macrotile_prepare(context, &args, &bytes));
+    CHECK(macrotile_gemm(context, &args, NULL, 0, NULL) == MACROTILE_BAD_ARGUMENT);
+    args.group_ends = indices;
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    expect(d.data, (float[]){2, -4, -3, -4});
+    CHECK(macrotile_host_gemm(context, &args, NULL) == MACROTILE_BAD_ARGUMENT);
+
+    /* Both multiply the 2, have a bias and a scale of their own, and change places. */
+    args.gather = indices + 3, args.gather_columns = 1, args.scatter = indices + 2;
+    args.bias = x, args.bias_stride = 2, args.scale_a = x, args.scale_a_stride = 2;
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    expect(d.data, (float[]){21, 28, 3, -6});
+
+    /* The first group is empty, the second has the first row, and the other row is zero. */
+    args = of_n;
+    args.batching = MACROTILE_GROUPED_M, args.group_ends = indices + 4;
+    args.b = (macrotile_matrix){x, MACROTILE_F32, 1, 2};
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    expect(d.data, (float[]){3, 0, 4, 0});
+
+    /* Each column of A, by its own element of B, gives a D of its own. */
+    args = of_n;
+    args.batching = MACROTILE_GROUPED_K, args.group_ends = indices;
+    args.n = 1, args.k = args.b.ld = args.d.stride = 2;
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    expect(d.data, (float[]){2, -4, -3, -4});
+}
+
 static void host_matrices_are_tiled(void) {
     float a[] = {3, 7, 9, 1, 7}, b[] = {7, 5}, c[10] = {0};
     const float expected[] = {21, 49, 63, 7, 49, 15, 35, 45, 5, 35};
@@ -179,6 +220,10 @@ static void mistakes_have_a_status_and_a_message(void) {
     REFUSED(gate = x; args.scale_a = x.data; args.scale_a_per_row = true, "gate_scale");
     REFUSED(gate = x; args.gate_interleaved = true, "gate");
     REFUSED(aux = y, "d");
+    REFUSED(group_ends = x.data, "group_ends");
+    REFUSED(bias_stride = 2, "bias_stride");
+    REFUSED(batching = MACROTILE_GROUPED_M; args.batch = 1; args.scatter = x.data, "scatter");
+    REFUSED(batching = MACROTILE_GROUPED_N; args.group_ends = x.data, "batch");
     REFUSED(alpha_on_device = y.data, "d");
 
     /* Only a call needs its matrices. */
@@ -206,6 +251,7 @@ int main(void) {
     batch_invariant_mode_does_not_split_k();
     batches_take_an_epilogue();
     the_whole_epilogue_is_there();
+    groups_have_their_own_matrices();
     host_matrices_are_tiled();
     mistakes_have_a_status_and_a_message();
     macrotile_close(context);

@@ -3,6 +3,7 @@
 mod aiter;
 mod benches;
 mod epilogues;
+mod groups;
 mod limits;
 mod logic;
 mod mutation;

@@ -48,7 +48,8 @@ impl Routing {
                 Some(*total)
             });
             let (totals, length) = (Vec::from_iter(totals), problem.sizes()[groups.cut as usize]);
-            let end = |total| (total / totals[totals.len() - 1] * length as f64).round() as i32;
+            let end =
+                |total: &f64| (total / totals[totals.len() - 1] * length as f64).round() as i32;
             whole.ends = totals.iter().map(end).collect();
         }
         if let Some(columns) = groups.gather_from.filter(|_| whole.gather.is_empty()) {
