@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use csv::StringRecord;
 use macrotile_runtime::{
-    Axis, Batching, BiasVector, Complex64, DType, Error, Gating, Groups, Op, Problem, Trans,
+    Axis, Batching, BiasVector, Complex64, DType, Error, Gating, Groups, Matrix, Op, Problem, Trans,
 };
 
 use super::header::Header;
@@ -119,7 +119,8 @@ impl Row<'_> {
                 scale_b.unwrap_or(usual.scale_strides[1]),
             ],
         };
-        Ok(Problem { batching: Batching::Grouped(groups), ..problem })
+        let grouped = Problem { batching: Batching::Grouped(groups), ..problem };
+        Ok(grouped.with_ld(Matrix::B, problem.b.layout.ld))
     }
 
     fn group_sizes(&self) -> Result<Vec<u32>, String> {
