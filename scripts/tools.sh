@@ -1,7 +1,7 @@
 # Installs what the tests need, reusing what is there, and exports where it is. Source it from
 # bash to run `cargo test` by hand. Everything but Debian's packages goes into MACROTILE_TOOLS.
 
-debian_packages=(clang-22 clang-tools-22 lld-22 llvm-22 libblas-test cmake pkg-config python3-venv unzip)
+debian_packages=(clang-22 clang-tools-22 lld-22 llvm-22 libblas-test liblapack3 cmake pkg-config python3-venv unzip)
 python_packages=(nvidia-cuda-nvrtc==13.0.88 clang-format==21.1.2 ruff mypy numpy ml_dtypes pytest)
 # The oldest NVRTC that must compile the kernels. It stays off the loader's path.
 oldest_nvrtc_wheel=nvidia-cuda-nvrtc-cu12==12.1.105
@@ -14,8 +14,10 @@ torch_packages=('pytorch=2.13.0=cpu_generic*' python=3.12 numpy pytest pip)
 hip_headers_wheel=triton==3.9.0
 # The wheel lacks hip_complex.h. This is only unpacked, since installing it would add a HIP runtime.
 hip_complex_package=libamdhip64-dev
-# Debian 12 has no rocBLAS, so its header is unpacked from Debian 13's package.
+# Debian 12 has no rocBLAS or hipBLAS, so their headers and hipBLAS's tests are unpacked from Debian 13's.
 rocblas_header_package=(trixie librocblas-dev)
+hipblas_packages=(trixie libhipblas-dev libhipblas0 libhipblas0-tests)
+cublas_header_packages=(libcublas-dev=13.1.0.3 cuda-cccl_linux-64=13.0.85)
 
 export MACROTILE_TOOLS=${MACROTILE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/macrotile-tools}
 
@@ -72,14 +74,23 @@ install_hip_complex() {
 }
 
 # apt keeps this release's lists apart, and so the system's own stay as they are.
-install_rocblas_header() {
-    local into=$MACROTILE_TOOLS/rocblas_header keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+unpack_from_release() {
+    local into=$MACROTILE_TOOLS/$1 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     local apt=(apt-get -qq -o Dir::Etc::SourceList="$into/sources.list" -o Dir::Etc::SourceParts=-
         -o Dir::State::Lists="$into/lists" -o Dir::Cache="$into/lists")
     rm -rf "$into" && mkdir -p "$into/lists/partial" &&
-        echo "deb [signed-by=$keyring] http://deb.debian.org/debian $1 main" >"$into/sources.list" &&
+        echo "deb [signed-by=$keyring] http://deb.debian.org/debian $2 main" >"$into/sources.list" &&
         "${apt[@]}" update &&
-        (cd "$into" && "${apt[@]}" download "$2" && dpkg-deb -x ./*.deb . && rm -r ./*.deb lists)
+        (cd "$into" && "${apt[@]}" download "${@:3}" &&
+            printf '%s\n' ./*.deb | xargs -I{} dpkg-deb -x {} . && rm -r ./*.deb lists)
+}
+
+install_rocblas_header() { unpack_from_release rocblas_header "$@"; }
+
+install_hipblas() { unpack_from_release hipblas "$@"; }
+
+install_cublas_header() {
+    micromamba create -qy --no-deps -p "$MACROTILE_TOOLS/cublas_header" --override-channels -c conda-forge "$@"
 }
 
 # Runs install_KIND, unless it has already succeeded with the same packages.
@@ -106,7 +117,9 @@ install_tools() {
         once conda "${conda_packages[@]}" &&
         once hip_headers "$hip_headers_wheel" &&
         once hip_complex "$hip_complex_package" &&
-        once rocblas_header "${rocblas_header_package[@]}"
+        once rocblas_header "${rocblas_header_package[@]}" &&
+        once hipblas "${hipblas_packages[@]}" &&
+        once cublas_header "${cublas_header_packages[@]}"
 }
 
 # The lock lets several checkouts share the folder.

@@ -11,7 +11,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::Item;
 
-const CRATE_ROOTS: [&str; 9] = [
+const CRATE_ROOTS: [&str; 11] = [
     "runtime/src/lib.rs",
     "generator/src/lib.rs",
     "formats/src/lib.rs",
@@ -20,6 +20,8 @@ const CRATE_ROOTS: [&str; 9] = [
     "src/bin/macrotile/main.rs",
     "bindings/blas/src/lib.rs",
     "bindings/c/src/lib.rs",
+    "bindings/gpublas/src/lib.rs",
+    "bindings/interpose/src/lib.rs",
     "bindings/python/src/lib.rs",
 ];
 

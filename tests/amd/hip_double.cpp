@@ -229,6 +229,10 @@ hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* stat
     if (!is_valid(stream)) return report(hipErrorContextIsDestroyed);
     return *status = stream && stream->capture ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone, hipSuccess;
 }
+hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus* status, unsigned long long* id) {
+    if (const hipError_t failure = hipStreamIsCapturing(stream, status)) return failure;
+    return *id = stream ? uintptr_t(stream->capture) : 0, hipSuccess;
+}
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
     if (mode != hipStreamCaptureModeThreadLocal) return report(hipErrorInvalidValue);
     return create(&stream->capture, new ihipGraph);

@@ -1,7 +1,6 @@
 //! Which calls go to the device, and what happens when it fails.
 
 use std::{
-    env,
     ffi::c_int,
     sync::{
         OnceLock,
@@ -12,6 +11,7 @@ use std::{
 use macrotile::{
     Block, DeviceId, Error, HostGemm, Operands, Problem, Residence, Result, Tiling, fork, warnings,
 };
+use macrotile_interpose::{HeldExceptions, memory_limit};
 use parking_lot::Mutex;
 
 use crate::call::{Call, Number};
@@ -23,31 +23,8 @@ const LEAST_FLOPS_PER_BYTE: f64 = 32.0;
 /// `FE_TONEAREST`.
 const TO_NEAREST: c_int = 0;
 
-/// While it lives, our own arithmetic neither traps nor leaves flags. Fortran programs often trap
-/// on division by zero, and report any flag that is set when they stop.
-#[repr(C, align(16))]
-struct HeldExceptions([u8; 128]);
-
 unsafe extern "C" {
     safe fn fegetround() -> c_int;
-    fn feholdexcept(saved: *mut [u8; 128]) -> c_int;
-    fn fesetenv(saved: *const [u8; 128]) -> c_int;
-}
-
-impl HeldExceptions {
-    fn new() -> Self {
-        let mut held = Self([0; 128]);
-        // SAFETY: the buffer is larger than any `fenv_t`.
-        unsafe { feholdexcept(&raw mut held.0) };
-        held
-    }
-}
-
-impl Drop for HeldExceptions {
-    fn drop(&mut self) {
-        // SAFETY: `new` saved an environment here.
-        unsafe { fesetenv(&raw const self.0) };
-    }
 }
 
 /// Tries the device. Returns the parts of the call that are still to do, or nothing if C is
@@ -65,7 +42,7 @@ pub unsafe fn gemm<T: Number>(call: &Call<T>, has_blas: bool) -> Option<Vec<Call
     if !(asked || repays_transfer(call, has_blas)) || fegetround() != TO_NEAREST {
         return None;
     }
-    let _held = HeldExceptions::new();
+    let _held = HeldExceptions::hold();
     // A BLAS may allow what kernels do not, such as a C that overlaps A.
     let (problem, operands) = call.lower().ok()?;
     operands.validate(&problem).ok()?;
@@ -105,12 +82,7 @@ fn repays_transfer<T: Number>(call: &Call<T>, has_blas: bool) -> bool {
 }
 
 fn open() -> Result<HostGemm> {
-    let limit = env::var("MACROTILE_MEMORY_LIMIT").ok().filter(|text| !text.is_empty());
-    let parse = |text: String| {
-        let rule = format!("{text:?} is not a number of bytes");
-        text.trim().parse().map_err(|_| Error::argument("MACROTILE_MEMORY_LIMIT", rule))
-    };
-    let tiling = Tiling { memory_limit: limit.map(parse).transpose()?, ..Tiling::default() };
+    let tiling = Tiling { memory_limit: memory_limit()?, ..Tiling::default() };
     HostGemm::new(macrotile::open(DeviceId::from_env()?.unwrap_or_default())?, tiling)
 }
 

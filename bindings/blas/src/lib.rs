@@ -5,15 +5,15 @@ mod cblas;
 mod device;
 mod dispatch;
 mod fortran;
-mod loader;
 mod loops;
 mod report;
 mod routine;
 mod stand_in;
 mod width;
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
+use macrotile_interpose::symbol;
 use num_complex::{Complex32, Complex64};
 
 use crate::{cblas::Cblas, fortran::Fortran, routine::Routine, stand_in::AnyBlas, width::Width};
@@ -29,15 +29,6 @@ pub unsafe extern "C" fn macrotile_blas_set_warning_handler(
 ) {
     // SAFETY: passed on to the caller.
     unsafe { macrotile::warnings::set_c_handler(handler, user_data) }
-}
-
-macro_rules! symbol {
-    ($($part:literal),+) => {
-        match CStr::from_bytes_with_nul(concat!($($part),+, "\0").as_bytes()) {
-            Ok(symbol) => symbol,
-            Err(_) => panic!("a symbol ends in its only NUL"),
-        }
-    };
 }
 
 macro_rules! fortran_routine {

@@ -5,7 +5,7 @@ use std::{
     mem,
 };
 
-use crate::loader::Scope;
+use macrotile_interpose::loader::Scope;
 
 fn warn(routine: &CStr, position: c_int) {
     macrotile::warn!("argument {position} of {} has an illegal value", routine.to_string_lossy());

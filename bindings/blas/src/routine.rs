@@ -1,14 +1,13 @@
 //! For each exported name, the routine that the caller would have reached without this library.
 
-use std::{cell::RefCell, collections::BTreeMap, ffi::CStr, mem, ops::ControlFlow, sync::OnceLock};
+use std::{ffi::CStr, mem, sync::OnceLock};
 
-use crate::{
+use macrotile_interpose::{
+    Callers,
     loader::{self, Scope},
-    width::Width,
 };
 
-/// A library that names no BLAS of its own uses that of a library further up the stack.
-const MAX_CALLERS: usize = 16;
+use crate::width::Width;
 
 /// One exported name.
 pub struct Routine {
@@ -28,27 +27,8 @@ pub struct Original {
     pub width: Option<Width>,
 }
 
-/// What one return address says about a routine.
-#[derive(Clone, Copy)]
-enum Frame {
-    /// It is in this library.
-    Ours,
-    /// Its library does not lead to the routine.
-    Unrelated,
-    /// Its library is linked to this BLAS, or with `None` to this library itself.
-    Linked(Option<Original>),
-}
-
-/// The frames seen since the loader's last change, by symbol and return address.
-#[derive(Default)]
-struct KnownFrames {
-    generation: u64,
-    frames: BTreeMap<(&'static CStr, usize), Frame>,
-}
-
 thread_local! {
-    // One for each thread, so that small products take no lock and a fork inherits none.
-    static KNOWN: RefCell<KnownFrames> = RefCell::default();
+    static CALLERS: Callers<Original> = const { Callers::new() };
 }
 
 impl Routine {
@@ -63,8 +43,8 @@ impl Routine {
     /// The routine that this call would have reached, in the loader's order: the libraries that
     /// the process started with, then the calling plug-in's own, then those made global later.
     pub fn original(&self) -> Option<Original> {
-        let later = || self.linked_by_callers().unwrap_or_else(|| self.find_in(&Scope::NEXT));
-        self.initial().or_else(later)
+        self.initial()
+            .or_else(|| Callers::linked(&CALLERS, self.symbol, |scope| self.find_in(scope)))
     }
 
     /// The definition that the process started with, which every caller shares.
@@ -77,45 +57,6 @@ impl Routine {
                 original
             })
         })
-    }
-
-    /// Plug-ins, such as Python's extensions, each bring a BLAS that is outside the global scope,
-    /// and two in one process may differ in width. So the stack says which one is meant.
-    fn linked_by_callers(&self) -> Option<Option<Original>> {
-        let (generation, mut callers, mut linked) = (loader::generation(), 0, None);
-        loader::for_each_frame(|address| {
-            match self.frame(address, generation) {
-                Frame::Ours => {}
-                Frame::Unrelated => callers += 1,
-                Frame::Linked(original) => linked = Some(original),
-            }
-            match linked.is_some() || callers == MAX_CALLERS {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            }
-        });
-        linked
-    }
-
-    fn frame(&self, address: usize, generation: u64) -> Frame {
-        let examine = || {
-            if loader::is_ours(address) {
-                return Frame::Ours;
-            }
-            match Scope::around(address).filter(|scope| scope.find(self.symbol).is_some()) {
-                Some(scope) => Frame::Linked(self.find_in(&scope)),
-                None => Frame::Unrelated,
-            }
-        };
-        let remembered = KNOWN.try_with(|known| {
-            let mut known = known.borrow_mut();
-            if known.generation != generation {
-                *known = KnownFrames { generation, frames: BTreeMap::new() };
-            }
-            *known.frames.entry((self.symbol, address)).or_insert_with(examine)
-        });
-        // The table is gone while a thread's destructors run.
-        remembered.unwrap_or_else(|_| examine())
     }
 
     fn find_in(&self, scope: &Scope) -> Option<Original> {

@@ -3,11 +3,12 @@
 use std::{ffi::c_void, sync::OnceLock};
 
 use macrotile::backend::open_library;
+use macrotile_interpose::loader;
 
 use crate::{
     call::{Call, Number},
     dispatch::StandIn,
-    fortran, loader, loops,
+    fortran, loops,
     routine::Routine,
 };
 

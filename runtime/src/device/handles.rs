@@ -146,7 +146,7 @@ impl Device {
     }
 
     /// Until the result drops, this thread may load and allocate although a graph is being captured.
-    pub(crate) fn outside_capture(&self) -> Result<impl Drop> {
+    pub fn outside_capture(&self) -> Result<impl Drop> {
         struct Restore<'a>(&'a dyn Backend, i32);
         impl Drop for Restore<'_> {
             fn drop(&mut self) {

@@ -18,10 +18,14 @@ impl Scope {
 
     /// The library that holds `address`, with its dependencies. It stays loaded until this drops.
     pub fn around(address: usize) -> Option<Self> {
-        // SAFETY: the name is the loader's own C string, and nothing new is loaded.
-        let handle = unsafe {
-            libc::dlopen(object_at(address)?.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD)
-        };
+        // SAFETY: the name is the loader's own C string.
+        Self::named(unsafe { CStr::from_ptr(object_at(address)?.dli_fname) })
+    }
+
+    /// The same for a library's name, if it is loaded.
+    pub fn named(name: &CStr) -> Option<Self> {
+        // SAFETY: the name is a C string, and nothing new is loaded.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         found(handle).map(|_| Self(handle))
     }
 
@@ -29,6 +33,16 @@ impl Scope {
     pub fn find(&self, symbol: &CStr) -> Option<usize> {
         // SAFETY: the handle is live, the name is a C string, and only an address is taken.
         found(unsafe { libc::dlsym(self.0, symbol.as_ptr()) })
+    }
+
+    /// A function.
+    ///
+    /// # Safety
+    /// `F` must be a pointer to a function of the symbol's signature.
+    pub unsafe fn function<F: Copy>(&self, symbol: &CStr) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: passed on to the caller.
+        self.find(symbol).map(|address| unsafe { mem::transmute_copy(&address) })
     }
 }
 
@@ -66,7 +80,10 @@ pub fn is_ours(address: usize) -> bool {
 
 /// The objects that were loaded when this library was. Under `LD_PRELOAD`, they are the global
 /// libraries that every caller's symbols are looked up in first.
-static INITIAL_OBJECTS: LazyLock<Vec<CString>> = LazyLock::new(|| {
+static INITIAL_OBJECTS: LazyLock<Vec<CString>> = LazyLock::new(object_names);
+
+/// The path of each loaded object.
+pub fn object_names() -> Vec<CString> {
     let mut names = Vec::new();
     for_each_object(|object| {
         // SAFETY: each object's name is a C string.
@@ -74,7 +91,7 @@ static INITIAL_OBJECTS: LazyLock<Vec<CString>> = LazyLock::new(|| {
         ControlFlow::Continue(())
     });
     names
-});
+}
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -118,7 +135,7 @@ fn for_each_object<F: FnMut(&libc::dl_phdr_info) -> ControlFlow<()>>(mut visit: 
 }
 
 /// Visits the return addresses on this thread's stack, innermost first.
-pub fn for_each_frame<F: FnMut(usize) -> ControlFlow<()>>(mut visit: F) {
+pub(crate) fn for_each_frame<F: FnMut(usize) -> ControlFlow<()>>(mut visit: F) {
     // The unwinder that Rust links anyway. Unlike glibc's `backtrace`, it can stop early.
     unsafe extern "C" {
         fn _Unwind_Backtrace(
