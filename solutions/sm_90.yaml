@@ -53,6 +53,8 @@ solutions:
   - {type: *byte, macro_tile: [48, 64, 256], prefetch: [3, 6]}
   - {type: *byte, macro_tile: [64, 64, 128], occupancy: 2}
   - {type: *byte, macro_tile: [64, 64, 32], guarded: true, stream_k: [false, true]}
+  # Their groups of k run on the staged loop, where deeper tiles spill.
+  - {type: *byte, grouping: k, main_loop: staged, macro_tile: [[128, 128, 32], [64, 64, 32]]}
   - {type: *byte, output: [f16, f32], macro_tile: [128, 128, 128], stream_k: [false, true]}
   - {type: i8, output: [bf16, i8], macro_tile: [128, 128, 128], stream_k: [false, true]}
   # Hopper has no FNUZ instructions, so these are widened to bf16.

@@ -26,7 +26,7 @@ const SHARED_COLUMNS: [&str; 7] = ["m", "n", "k", "batch", "type", "output", "bi
 const LACKING: [(&[&str], &str); 3] = [
     (&["blockscale", "mxscale", "mxfp", "per1x"], "block scales"),
     (&["a4w", "a6w", "a8w4", "a8w6", "a16w4", "a16w8", "fp4"], "4-bit, 6-bit or mixed types"),
-    (&["grouped", "fmoe"], "groups"),
+    (&["grouped", "fmoe"], "aiter's own kinds of groups"),
 ];
 
 pub struct List {

@@ -16,6 +16,8 @@ use crate::{
     yaml::Node,
 };
 
+const UNREAD_GROUPS: &str = "groups are read only from Macrotile's own problem lists";
+
 /// The arguments that shape the problem. The rest are listed as ignored.
 const USED: &str = "function precision a_type b_type c_type d_type compute_type compute_input_typea
     compute_input_typeb math_mode transa transb m n k batch_count batch_mode lda ldb ldc ldd
@@ -163,7 +165,7 @@ impl<'a> Call<'a> {
             return Ok(Some(Function { precision: "f16_r", batching, extended: true }));
         }
         if name.contains("gemm_grouped") {
-            return Err(format!("{name} is refused: Macrotile has no groups"));
+            return Err(format!("{name} is refused: {UNREAD_GROUPS}"));
         }
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         {
@@ -178,7 +180,7 @@ impl<'a> Call<'a> {
 
     fn refuse_what_cannot_run(&self) -> Result<(), String> {
         if self.is_on("grouped_gemm") {
-            return Err("grouped_gemm is refused: Macrotile has no groups".into());
+            return Err(format!("grouped_gemm is refused: {UNREAD_GROUPS}"));
         }
         if let Some(name) = ["swizzle_a", "swizzle_b"].into_iter().find(|name| self.is_on(name)) {
             return Err(format!("{name} is refused: Macrotile reads no swizzled matrix"));
