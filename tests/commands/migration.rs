@@ -170,3 +170,12 @@ fn formats_before_3_and_after_this_one_are_refused() {
         generate(&directory, "old --out new", 2, &format!("it has format {format}"));
     }
 }
+
+#[test]
+fn an_entry_without_its_solution_is_skipped_with_a_warning() {
+    let directory = with_format_3();
+    let manifest = read(&directory, "old/manifest.json");
+    write(&directory, "old/manifest.json", &manifest.replace("\"name\":\"", "\"name\":\"x"));
+    let (_, warnings) = macrotile::warnings::collect(|| bundle(&directory, "old"));
+    assert!(warnings.concat().contains("no solution has that name"), "{warnings:?}");
+}

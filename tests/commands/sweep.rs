@@ -21,6 +21,19 @@ fn a_sweep_that_was_cut_short_resumes_and_its_logic_is_used() {
 }
 
 #[test]
+fn timings_of_a_solution_that_no_record_describes_are_skipped_with_a_warning() {
+    let directory = scratch();
+    expect(&mut sweep(&directory, "--out out"), 0, "3 entries");
+    write(
+        &directory,
+        JOURNAL,
+        &read(&directory, JOURNAL).replacen("\"name\":\"", "\"name\":\"x", 1),
+    );
+    let merged = expect(&mut sweep(&directory, "--out out --merge"), 0, "3 entries");
+    assert!(merged.stderr.contains("no record describes that solution"), "{merged:#?}");
+}
+
+#[test]
 fn shards_merge_into_one_table() {
     let directory = scratch();
     expect(&mut sweep(&directory, "--out first --shard 1/2"), 0, "1 entries");

@@ -99,6 +99,15 @@ impl Table {
                 return Err(format!("the row has {given} cells, and the header has {width}"));
             }
         }
+        // A default would stand in for the lost cell, and the benches leave none of these empty.
+        let is_needed = |name: &str| {
+            ["a_type", "b_type", "d_type", "precision", "type", "transa", "transb"].contains(&name)
+        };
+        if let Some((name, _)) =
+            self.names.iter().zip(cells).find(|(name, cell)| is_needed(name) && cell.is_empty())
+        {
+            return Err(format!("{name} is empty"));
+        }
         if !has("a_type") && !has("precision") && !has("type") {
             return Err("it is a bench's result with no type; run rocblas-bench with \
                         --log_datatype, or add a column precision"

@@ -117,6 +117,8 @@ fn result_tables_give_their_problems() {
     assert_eq!(read_log(&gemv), read_log(RESULTS));
     let cut = source(&RESULTS[..RESULTS.find("0,20,96").unwrap()]).contents(None).unwrap();
     assert_eq!((cut.solutions.problems.len(), cut.solutions.rejected[0].line), (1, 8));
+    let emptied = "a_type,transA,M,N,K,rocblas-Gflops,us\n,N,1,2,3,4,5\n";
+    assert_refused(source(emptied).problems(), "file:2: a_type is empty");
     let untyped = "transA,transB,M,N,K,rocblas-Gflops,us\nN,N,1,2,3,4,5\n";
     assert_refused(source(untyped).problems(), "file:2: it is a bench's result with no type");
 }

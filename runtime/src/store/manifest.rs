@@ -73,6 +73,7 @@ impl Manifest {
         if format == 3 {
             targets.iter_mut().for_each(BundleTarget::migrate_format_3);
         }
+        targets.iter().for_each(BundleTarget::warn_of_unknown_solutions);
         Ok(Self::new(targets))
     }
 }
@@ -108,6 +109,17 @@ impl BundleTarget {
         let (mut kernels, mut names) = (self.launchable(), HashSet::new());
         kernels.retain(|kernel| names.insert(kernel.name()));
         kernels
+    }
+
+    fn warn_of_unknown_solutions(&self) {
+        let known: HashSet<_> = self.logic.solutions.iter().map(|stored| &stored.name).collect();
+        let named = self.logic.entries.iter().map(|entry| &entry.solution);
+        for name in BTreeSet::from_iter(named.filter(|name| !known.contains(name))) {
+            crate::warn!(
+                "{}: skipping the entries of {name:?}: no solution has that name",
+                Manifest::FILE
+            );
+        }
     }
 
     /// Format 3 did not list families, but each has solutions or an edge kernel that is named for it.

@@ -78,6 +78,7 @@ impl Results {
 
     fn new(runs: Vec<Run>) -> Self {
         let (mut results, mut races, mut pending) = (Self::default(), Vec::new(), BTreeMap::new());
+        let mut described = HashSet::new();
         for Run { journal, setting, records } in runs {
             results.target.get_or_insert((setting.arch, setting.compute_units));
             let device = place_in(&mut results.devices, setting.device);
@@ -86,6 +87,7 @@ impl Results {
             for record in records {
                 match record {
                     Record::Solution(stored) => {
+                        described.insert(stored.name.clone());
                         match Solution::new(setting.arch, stored.family, &stored.parameters) {
                             Ok(made) => drop(results.solutions.insert(stored.name, made.into())),
                             Err(refusal) => {
@@ -103,6 +105,10 @@ impl Results {
             }
         }
         results.timings = latest(races);
+        let timed = results.timings.iter().flat_map(|timings| timings.us.keys());
+        for name in BTreeSet::from_iter(timed.filter(|&name| !described.contains(name))) {
+            tracing::warn!("skipping the timings of {name:?}: no record describes that solution");
+        }
         results.drop_disproved_failures();
         results.drop_failed_timings();
         results.unfinished = results.not_raced(pending.into_values());
