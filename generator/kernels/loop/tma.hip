@@ -6,15 +6,6 @@
 #include "multiply.h"
 #include "epilogue/warp_epilogue.h"
 
-#ifndef MT_HOLD
-#define MT_HOLD least_holding_iterations
-#endif
-#ifndef MT_STAGGER
-#define MT_STAGGER 0
-#endif
-#ifndef MT_FENCE
-#define MT_FENCE 1
-#endif
 // No later tile hides the stores of a block's last one. So the first warpgroup takes the last
 // stages alone, and stores while the second catches up. That also
 // hides a part of a costly activation, on every tile. Narrow tiles gain nothing by it.
@@ -43,21 +34,18 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         u32 in_flight = 0;
         u32 left = skips_product ? 0 : segment.count;
         // A group's tile takes a stage even if it multiplies nothing: see `TileQueue`.
-        if (Config::grouped && left == 0) ring.await_full(), release(ring.empty()), ring.advance();
-        const u32 columns = narrows ? from_lane(block_columns(segment.locate()), 0) : 0;
+        if (Config::grouped && left == 0) ring.await_full(), in_flight = ring.empty(), ring.advance();
+        const u32 columns = narrows ? block_columns(segment.locate()) : 0;
         const bool may_hold =
-            !segment.is_last() && (Config::cuts_k ? left : gemm.scheduler.iterations) >= MT_HOLD;
-        // The leader would only wait for C, which needs the stages that the other still holds.
-        const u32 lead =
-            staggers &&
-                    (Config::holds_sums || (MT_STAGGER && Config::grouped) || segment.is_last()) &&
-                    !with_c
-                ? least(staggered_stages, left)
-                : 0;
+            !segment.is_last() && (Config::cuts_k ? left : gemm.scheduler.iterations) >= least_holding_iterations;
+        // Over shorter tiles the leader could signal twice before the other has met it once. And it
+        // would only wait for C, which needs the stages that the other still holds.
+        const bool takes_lead = Config::holds_sums ? left >= Config::stages : segment.is_last();
+        const u32 lead = staggers && takes_lead && !with_c ? least(staggered_stages, left) : 0;
         const auto multiply_next = [&] {
             if (staggers && left == (leads ? 0 : lead)) meet_threads<256>(stagger_barrier);
             ring.await_full();
-            if constexpr (Config::gathers && MT_FENCE) fence_for_tma();
+            if constexpr (Config::gathers) fence_for_tma();
             multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp, columns);
             if constexpr (wgmma_stays_in_flight) {
                 if (in_flight) release(in_flight);

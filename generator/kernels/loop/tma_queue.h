@@ -66,7 +66,11 @@ template <bool Claims> class TileQueue {
     MT_DEVICE TileQueue(const GemmArgs& args, u8* lds) : args(args), lds(lds) {}
 
     MT_DEVICE Tile locate() const {
-        Tile tile = load_lds<Tile>(posted());
+        auto words = load_lds<Array<u32, 8>>(posted());
+        // This shows the compiler that a warp stays together, so that it uses uniform registers.
+        if constexpr (!Claims)
+            MT_UNROLLED_FOR (u32& word : words.at) word = from_lane(word, 0);
+        Tile tile = bit_cast<Tile>(words);
         if constexpr (narrows && Config::cluster_n > 1) {
             const u32 width =
                 round_up(tile.n - tile.column, Config::strip_step) / Config::cluster_n;
@@ -85,10 +89,7 @@ template <bool Claims> class TileQueue {
         barrier_wait(barrier(), parity);
         const Tile tile = locate();
         count = group_iterations(args.scheduler, tile);
-        if constexpr (Claims) return tile.m > 0;
-        // This shows the compiler that a warp stays together, so that it uses uniform registers.
-        count = from_lane(count, 0);
-        return from_lane(tile.m, 0) > 0;
+        return tile.m > 0;
     }
 };
 

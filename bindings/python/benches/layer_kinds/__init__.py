@@ -1,0 +1,5 @@
+"""The kinds of layer that `layers.py` times, by their names in its list."""
+
+from . import fused, grouped
+
+KINDS = fused.KINDS | grouped.KINDS
