@@ -37,6 +37,14 @@ solutions:
   - {<<: *gradient, macro_tile: [[128, 144, 64], [128, 96, 64]], cluster: [2, 1]}
   - {<<: *gradient, macro_tile: [128, 64, 64], cluster: [1, 1]}
 
+  # Groups of n, as experts have. With swapped operands a tile narrows to its group. Clusters gain
+  # nothing there. Other kinds of groups take the candidates of the plain product.
+  - &experts {type: *half, trans: [TN, NN], grouping: [n, gathered], swap_operands: true, macro_tile: [[128, 256, 64], [256, 128, 64], [128, 64, 64], [128, 32, 128]]}
+  - {<<: *experts, type: [i8, f8e4m3, f8e5m2], macro_tile: [[256, 128, 128], [128, 128, 128], [128, 32, 256]]}
+  # For an interleaved gate, and for a D whose columns are not aligned.
+  - {<<: *experts, swap_operands: false, macro_tile: [256, 128, 64]}
+  - {type: [f16, bf16, i8, f8e4m3, f8e5m2], trans: [TN, NN], grouping: [n, gathered], macro_tile: [64, 64, 32]}
+
   - {type: tf32, macro_tile: [[256, 128, 32], [192, 128, 32], [128, 128, 32]], cluster: [1, 2], stream_k: [false, true]}
   - {type: tf32, macro_tile: [[128, 128, 32], [64, 64, 64], [64, 16, 128]], stream_k: [false, true]}
   # These spare one operand its transposing repack: A when swapped, and otherwise B.

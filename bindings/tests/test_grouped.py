@@ -75,7 +75,9 @@ def test_each_group_has_its_own_bias_and_scales(form):
     found = macrotile.grouped_matmul(
         a, b, offsets, bias=bias, scale_a=scale_a, scale_b=scale_b, activation="relu"
     )
-    expected = by_loop(a, b, offsets, lambda x, g: np.maximum(x * scale_a * scale_b[g] + bias[g], 0))
+    expected = by_loop(
+        a, b, offsets, lambda x, g: np.maximum(x * scale_a * scale_b[g] + bias[g], 0)
+    )
     assert_equal(found, expected)
 
     one_each = np.arange(4, dtype=np.float32).reshape(4, 1, 1)

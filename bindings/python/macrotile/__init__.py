@@ -15,6 +15,7 @@ from ._setup import is_batch_invariant, set_batch_invariant, use_bundle, warm_up
 
 __all__ = [
     "__version__",
+    "grouped_matmul",
     "is_batch_invariant",
     "matmul",
     "set_batch_invariant",
@@ -23,6 +24,17 @@ __all__ = [
 ]
 
 _Array = TypeVar("_Array")
+_OPTIONAL_ARRAYS = {
+    "out",
+    "c",
+    "bias",
+    "gate",
+    "aux",
+    "scale_a",
+    "scale_b",
+    "gate_bias",
+    "gate_scale",
+}
 
 
 def matmul(
@@ -82,6 +94,37 @@ def matmul(
     }
     framework = _framework_of(a, b, alpha, beta, *given.values())
     returned = multiply(framework, a, b, given, alpha, beta, activation, out_dtype)
+    return returned
+
+
+def grouped_matmul(
+    a: _Array,
+    b: Any,
+    offsets: Any,
+    *,
+    rows: Any = None,
+    out_rows: Any = None,
+    out_dtype: Any = None,
+    alpha: Any = 1,
+    beta: Any = None,
+    activation: str | None = None,
+    **arrays: Any,
+) -> _Array:
+    """`matmul` for groups of different sizes. `offsets` has each one's end, in int32.
+
+    (M, K) by (G, K, N) cuts the rows, (G, M, K) by (K, N) cuts the columns, and (M, K) by (K, N)
+    cuts k and gives (G, M, N). Results past the last end are zero.
+
+    The keywords are `matmul`'s. A bias or a scale may have a first axis of G. Where rows are cut,
+    `rows` takes `a[rows]` in place of `a`, and the product's row i goes to `out_rows[i]`.
+    """
+    if unknown := arrays.keys() - _OPTIONAL_ARRAYS:
+        raise TypeError(f"grouped_matmul() got an unexpected keyword argument {unknown.pop()!r}")
+    if offsets is None:
+        raise TypeError("offsets is None, and must be an array")
+    given = arrays | {"offsets": offsets, "rows": rows, "out_rows": out_rows}
+    framework = _framework_of(a, b, alpha, beta, *arrays.values())
+    returned: _Array = multiply(framework, a, b, given, alpha, beta, activation, out_dtype)
     return returned
 
 

@@ -130,7 +130,8 @@ class _Operands:
         framework, out = self.framework, self.arrays.get("out")
         wanted = None if out_dtype is None else type_name(out_dtype)
         if out is None:
-            shape, dtype = result_of(self.described["a"], self.described["b"], wanted)
+            groups = self.described.get("offsets"), self.described.get("rows")
+            shape, dtype = result_of(self.described["a"], self.described["b"], wanted, *groups)
             out = self.arrays["out"] = framework.empty(shape, dtype)
             self.described["out"] = framework.describe(out, "out")
         elif wanted not in (None, framework.type_of(out)):

@@ -20,7 +20,7 @@ mod _native {
         dlpack::read_capsule,
         launches::Launches,
         outcome::LayoutError,
-        product::{grouped_shape, result_of},
+        product::result_of,
         settings::{is_batch_invariant, set_batch_invariant, use_bundle},
     };
 

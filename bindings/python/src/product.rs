@@ -12,23 +12,23 @@ use crate::{
     outcome::{rejected, to_python},
 };
 
-/// The shape and the element type of `a @ b`. The type is `dtype`, or else the default.
-#[pyfunction]
-pub fn result_of(a: Array, b: Array, dtype: Option<Type>) -> PyResult<(Vec<u64>, &'static str)> {
-    let shape = ArrayGemm::result_shape(&a.0.shape, &b.0.shape).map_err(rejected)?;
-    Ok((shape, dtype.unwrap_or(Type(a.0.dtype.default_output())).name()))
-}
-
-/// The shape of a grouped product's result.
-#[pyfunction]
-pub fn grouped_shape(
+/// The shape and the element type of `a @ b`, or of its groups. The type is `dtype`, or else the
+/// default.
+#[pyfunction(signature = (a, b, dtype, offsets=None, rows=None))]
+pub fn result_of(
     a: Array,
     b: Array,
-    offsets: Array,
+    dtype: Option<Type>,
+    offsets: Option<Array>,
     rows: Option<Array>,
-) -> PyResult<Vec<u64>> {
+) -> PyResult<(Vec<u64>, &'static str)> {
+    let (Array(a), Array(b)) = (a, b);
     let rows = rows.as_ref().map(|rows| &rows.0.shape[..]);
-    ArrayGemm::grouped_shape([&a.0.shape, &b.0.shape, &offsets.0.shape], rows).map_err(rejected)
+    let shape = match &offsets {
+        Some(Array(ends)) => ArrayGemm::grouped_shape([&a.shape, &b.shape, &ends.shape], rows),
+        None => ArrayGemm::result_shape(&a.shape, &b.shape),
+    };
+    Ok((shape.map_err(rejected)?, dtype.unwrap_or(Type(a.dtype.default_output())).name()))
 }
 
 /// Alpha or beta.

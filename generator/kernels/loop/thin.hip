@@ -115,7 +115,7 @@ MT_DEVICE void store_sums(const ThinArgs& args, const Destination& to, const Til
         Products<Sum, batch * thread_rows> runs;
         MT_UNROLLED_FOR (u32 j = 0; j < batch; ++j) {
             const u32 column =
-                own.column + lane_offset(done + j, Config::B::run, args.column_lanes.value);
+                own.column + lane_offset(done + j, Config::B::run, reread(args).column_lanes.value);
             MT_UNROLLED_FOR (u32 r = 0; r < runs_down; ++r) {
                 const u32 row = own.row + r * run_rows * args.row_lanes.value;
                 places[j * runs_down + r] = {row, column, live_rows(to, row, column)};

@@ -34,10 +34,12 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         u32 in_flight = 0;
         u32 left = skips_product ? 0 : segment.count;
         // A group's tile takes a stage even if it multiplies nothing: see `TileQueue`.
-        if (Config::grouped && left == 0) ring.await_full(), in_flight = ring.empty(), ring.advance();
+        if (Config::grouped && left == 0)
+            ring.await_full(), in_flight = ring.empty(), ring.advance();
         const u32 columns = narrows ? block_columns(segment.locate()) : 0;
         const bool may_hold =
-            !segment.is_last() && (Config::cuts_k ? left : gemm.scheduler.iterations) >= least_holding_iterations;
+            !segment.is_last() &&
+            (Config::cuts_k ? left : gemm.scheduler.iterations) >= least_holding_iterations;
         // Over shorter tiles the leader could signal twice before the other has met it once. And it
         // would only wait for C, which needs the stages that the other still holds.
         const bool takes_lead = Config::holds_sums ? left >= Config::stages : segment.is_last();

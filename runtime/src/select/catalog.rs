@@ -37,11 +37,15 @@ impl Catalog {
     /// A gated or grouped kernel does much the work of the plain one with its tile. So recipes
     /// serve both gatings, and a grouped family that has none of its own takes the plain one's.
     pub fn recipes_for(&self, family: Family) -> impl Iterator<Item = &Recipe> {
-        let naming =
-            move |family| self.recipes.iter().filter(move |it| it.families.contains(&family));
+        let lender = self.lender(family);
+        self.recipes.iter().filter(move |recipe| recipe.families.contains(&lender))
+    }
+
+    /// The family whose recipes another one takes, and whose timings therefore suit it too.
+    pub(super) fn lender(&self, family: Family) -> Family {
         let ungated = family.with_gating(Gating::None);
-        let has_own = family.grouping.is_none() || naming(ungated).next().is_some();
-        naming(if has_own { ungated } else { family.plain() })
+        let has_own = || self.recipes.iter().any(|recipe| recipe.families.contains(&ungated));
+        if family.grouping.is_none() || has_own() { ungated } else { family.plain() }
     }
 
     /// The passes' fitted costs for a family, each from the last table that has it.

@@ -193,9 +193,9 @@ fn fitted_costs<'a>(
     family: Family,
 ) -> HashMap<Parameters, &'a NamedCosts> {
     let mut stored: Vec<_> = catalog.logic.iter().flat_map(|logic| &logic.solutions).collect();
+    let groupings = [family.grouping, catalog.lender(family).grouping];
     stored.retain(|LogicSolution { family: timed, .. }| {
-        timed.cost_class().0 == family.cost_class().0
-            && (timed.grouping.is_none() || timed.grouping == family.grouping)
+        timed.cost_class().0 == family.cost_class().0 && groupings.contains(&timed.grouping)
     });
     // The last one inserted wins, and a stable sort keeps later tables last.
     stored.sort_by_key(|LogicSolution { family: timed, .. }| {

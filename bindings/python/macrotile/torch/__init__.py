@@ -1,10 +1,11 @@
 """Runs PyTorch's matrix products on Macrotile, eagerly and under `torch.compile`."""
 
 import contextlib
+from types import ModuleType
 
 from .._setup import is_batch_invariant, set_batch_invariant
 from . import products, routing
-from .deferred import fusing_once_loaded
+from .deferred import fusing_once_loaded, once_imported
 from .routing import Kernel, stats
 
 __all__ = ["disable", "enable", "is_enabled", "stats"]
@@ -21,6 +22,7 @@ _OPERATORS: dict[str, Kernel] = {
     "addmv": products.addmv,
     "dot": products.dot,
     "vdot": products.vdot,
+    "_grouped_mm": products.grouped_mm,
 }
 
 # Closing it undoes `enable`.
@@ -48,6 +50,16 @@ def disable() -> None:
 def is_enabled() -> bool:
     """Whether `enable` is in force."""
     return _changes is not None
+
+
+def _offer_experts(moe: ModuleType) -> None:
+    from . import experts
+
+    if hasattr(moe, "ALL_EXPERTS_FUNCTIONS"):
+        moe.ALL_EXPERTS_FUNCTIONS.register("macrotile", experts.forward)
+
+
+once_imported("transformers.integrations.moe", _offer_experts)
 
 
 def _enable(device_type: str, batch_invariant: bool | None = None) -> None:

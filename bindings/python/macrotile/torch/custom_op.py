@@ -8,7 +8,7 @@ from .. import _tensors
 from .._call import multiply
 from .._framework import RESULTS, type_name
 from .._native import result_of
-from . import gradients
+from . import gradients, grouped
 from .gradients import Inputs
 from .routing import untraced
 
@@ -44,6 +44,8 @@ class Recorded(_tensors.Tensors):
             out_dtype = _tensors.TYPES[type_name(out_dtype)]
         if out_dtype is None and "out" in arrays:
             out_dtype = arrays["out"].dtype
+        if "offsets" in arrays:
+            return grouped.record(arrays, (alpha, beta), activation, out_dtype)
         read = {name: array for name, array in arrays.items() if name not in RESULTS}
         trains = torch.is_grad_enabled() and any(array.requires_grad for array in read.values())
         inputs = Inputs(

@@ -1,8 +1,10 @@
-"""Puts off our part of `torch.compile` until a program loads the compiler, which takes seconds."""
+"""Puts off our parts of `torch.compile` and `transformers` until a program loads those, which is slow."""
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from importlib.machinery import PathFinder
+from types import ModuleType
 from typing import Any
 
 _COMPILER = "torch._inductor.compile_fx"
@@ -35,3 +37,20 @@ def fusing_once_loaded(device_type: str) -> Iterator[None]:
             sys.meta_path.insert(0, watcher)
             changes.callback(sys.meta_path.remove, watcher)
         yield
+
+
+def once_imported(module_name: str, action: Callable[[ModuleType], None]) -> None:
+    """Calls `action` with a module now, or as soon as it has been imported."""
+
+    class Finder:
+        def find_spec(self, name: str, path: Any, *_: Any) -> Any:
+            spec: Any = PathFinder.find_spec(name, path) if name == module_name else None
+            if spec is not None:
+                execute = spec.loader.exec_module
+                spec.loader.exec_module = lambda module: execute(module) or action(module)
+            return spec
+
+    if module_name in sys.modules:
+        action(sys.modules[module_name])
+    else:
+        sys.meta_path.insert(0, Finder())

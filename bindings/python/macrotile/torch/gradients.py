@@ -57,7 +57,7 @@ def backward(ctx: Any, of_result: Any, of_aux: Any) -> tuple[Any, ...]:
     host_alpha, host_beta, activation, keeps_aux = ctx.constants
     wanted = {name for name, is_wanted in zip(Inputs._fields, ctx.needs_input_grad) if is_wanted}  # noqa: B905
 
-    terms = [] if of_result is None else [_before_activation(of_result, aux, activation)]
+    terms = [] if of_result is None else [before_activation(of_result, aux, activation)]
     terms += [of_aux] if keeps_aux and of_aux is not None else []
     if not terms:
         return (None,) * len(ctx.needs_input_grad)
@@ -105,18 +105,19 @@ def backward(ctx: Any, of_result: Any, of_aux: Any) -> tuple[Any, ...]:
     )
 
 
-def _before_activation(gradient: Any, argument: Any, activation: str | None) -> Any:
+def before_activation(gradient: Any, argument: Any, activation: str | None, **out: Any) -> Any:
+    """The gradient of an activation's argument. `grad_input` may name the tensor that gets it."""
     if activation is None:
         return gradient
     if activation == "relu":
-        return torch.ops.aten.threshold_backward(gradient, argument, 0)
+        return torch.ops.aten.threshold_backward(gradient, argument, 0, **out)
     if activation in ("gelu", "gelu_erf"):
         form = "tanh" if activation == "gelu" else "none"
-        return torch.ops.aten.gelu_backward(gradient, argument, approximate=form)
+        return torch.ops.aten.gelu_backward(gradient, argument, approximate=form, **out)
     if activation != "silu":
         raise NotImplementedError(f"{activation} has no derivative")
     if not torch.is_grad_enabled():
-        return torch.ops.aten.silu_backward(gradient, argument)
+        return torch.ops.aten.silu_backward(gradient, argument, **out)
     # That operator has no derivative of its own.
     sigmoid = argument.sigmoid()
     return gradient * sigmoid * (1 + argument * (1 - sigmoid))

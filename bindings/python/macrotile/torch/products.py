@@ -87,6 +87,24 @@ def vdot(a: Any, b: Any, *, out: Any = None) -> Any:
     return dot(a.conj(), b, out=out)
 
 
+def grouped_mm(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
+    if bias is not None or out_dtype not in (None, a.dtype):
+        raise ValueError("PyTorch takes no bias, and no other type of result")
+    tensors, arrays = tensors_for(a, b), {"a": a, "b": b}
+    if offs is None:
+        _check_batches(a, b)
+        groups = a.shape[:1]
+    elif min(a.ndim, b.ndim) < 2 or offs.device != a.device:
+        raise ValueError(_RANKS)
+    else:
+        arrays["offsets"], groups = offs, offs.shape if a.ndim == b.ndim else ()
+    # Compiled code expects PyTorch's own strides, whose rows start on 16 bytes on CUDA.
+    columns, step = b.shape[-1], 16 // a.element_size() if torch.version.cuda else 1
+    padded = a.new_empty((*groups, a.shape[-2], -(-columns // step) * step))
+    arrays["out"] = padded if padded.shape[-1] == columns else padded[..., :columns]
+    return tensors.multiply(arrays, 1, 0, None, None)
+
+
 def tensors_for(a: Any, *others: Any) -> _tensors.GpuTensors:
     """The GPU that multiplies these, which must have one type and one device, or be None."""
     index, dtype = a.get_device(), a.dtype
