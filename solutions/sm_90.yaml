@@ -39,7 +39,8 @@ solutions:
 
   # Groups of n, as experts have. With swapped operands a tile narrows to its group. Clusters gain
   # nothing there. Other kinds of groups take the candidates of the plain product.
-  - &experts {type: *half, trans: [TN, NN], grouping: [n, gathered], swap_operands: true, macro_tile: [[128, 256, 64], [256, 128, 64], [128, 64, 64], [128, 32, 128]]}
+  - &experts {type: *half, trans: [TN, NN], grouping: [n, gathered], swap_operands: true, macro_tile: [[256, 128, 64], [128, 64, 64], [128, 32, 128]]}
+  - {<<: *experts, grouping: n, macro_tile: [128, 256, 64], min_size: [0, 0, 2560]}
   - {<<: *experts, type: [i8, f8e4m3, f8e5m2], macro_tile: [[256, 128, 128], [128, 128, 128], [128, 32, 256]]}
   # For an interleaved gate, and for a D whose columns are not aligned.
   - {<<: *experts, swap_operands: false, macro_tile: [256, 128, 64]}

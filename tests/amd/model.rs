@@ -2,7 +2,7 @@
 
 use std::{fs, sync::Arc};
 
-use macrotile::{Arch, DType, Problem, Solution, Split};
+use macrotile::{Arch, DType, Problem, Solution, Split, Trans};
 
 use crate::selector;
 
@@ -53,4 +53,15 @@ fn picks_are_near_the_shared_tensile_picks() {
          both sides within 2x {sides}%, the same choice to divide k or not {split}%"
     );
     assert!(same >= 40 && area >= 80 && sides >= 80 && split >= 90);
+}
+
+#[test]
+fn a_large_problem_of_a_family_without_tiles_gets_the_matrix_units() {
+    let selector = selector(Arch::GFX942);
+    let pick = |sizes| {
+        let problem = Problem::new(DType::F8E4M3, Trans::default(), sizes);
+        selector.select(&problem, u64::MAX).unwrap().0.candidate.solution.clone()
+    };
+    assert!(pick([4096, 2048, 4096]).is_edge_kernel());
+    assert!(pick([1, 1, 1 << 22]).is_thin());
 }

@@ -16,7 +16,8 @@ constexpr u32 staggered_stages = least(Config::stages - 1, 3u);
 // Barrier 0 is the block's, and each warpgroup has one of the next.
 constexpr u32 stagger_barrier = 1 + Config::groups;
 
-// Short tiles wait on memory, and holding their stores back only slows them.
+// Short tiles wait on memory, and holding their stores back only slows them. In groups of k, which
+// mix short tiles with long ones, all gain by it.
 constexpr u32 least_holding_iterations = 5;
 
 MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
@@ -37,9 +38,6 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         if (Config::grouped && left == 0)
             ring.await_full(), in_flight = ring.empty(), ring.advance();
         const u32 columns = narrows ? block_columns(segment.locate()) : 0;
-        const bool may_hold =
-            !segment.is_last() &&
-            (Config::cuts_k ? left : gemm.scheduler.iterations) >= least_holding_iterations;
         // Over shorter tiles the leader could signal twice before the other has met it once. And it
         // would only wait for C, which needs the stages that the other still holds.
         const bool takes_lead = Config::holds_sums ? left >= Config::stages : segment.is_last();
@@ -76,6 +74,8 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         end_sums(gemm, sums);
         if (in_flight) release(in_flight);
 
+        const bool may_hold =
+            !segment.is_last() && gemm.scheduler.iterations >= least_holding_iterations;
         const auto values = epilogue.store(sums, ring, with_c, may_hold);
         if (segment.is_last()) break;
         epilogue.hold(values);

@@ -141,10 +141,12 @@ impl Work {
         let mut terms: Terms = bytemuck::cast(work.0);
         let GroupTiling { strip, strip_step, .. } = GroupTiling::of(solution);
         if strip_step < strip {
-            // The tile narrows, so its arithmetic is that of the columns that it has.
+            // The tile narrows to the columns that it has, but still loads all of its rows.
             let strips = (schedule.whole_tiles / schedule.tiles_m.max(1)).max(1) as f32;
             let columns = problem.sizes()[cut as usize] as f32 / strips + strip_step as f32 / 2.0;
-            let share = (columns / strip as f32).min(1.0);
+            let rows = solution.tile[0] as f32;
+            let share =
+                (columns / strip as f32).clamp(rows / (rows + solution.tile[1] as f32), 1.0);
             for term in [&mut terms.iterations, &mut terms.mean_iterations, &mut terms.tiles] {
                 *term *= share;
             }

@@ -132,6 +132,13 @@ impl Table {
                 }
             }
         }
+        // Thin kernels take any problem, so without tiles they would get the large ones too.
+        let all_thin = table.candidates.iter().map(|it| it.solution.is_thin()).reduce(bool::min);
+        for solution in
+            Solution::edge_kernels(arch, family).take(usize::from(all_thin == Some(true)))
+        {
+            add(&mut table, solution);
+        }
         table.anchors = table.anchors_for(family, &nearby);
         if !fitted.is_empty() {
             let untimed = table.candidates.iter_mut().filter(|tile| tile.fitted.is_none());
