@@ -310,3 +310,27 @@ fn files_give_the_whole_epilogue() {
         Vec::from_iter((0..15).map(gate).map(Complex64::from))
     );
 }
+
+#[test]
+fn offsets_and_indices_make_a_grouped_product() {
+    let files = Files::new();
+    files.save("a.npy", "<f4", false, &[2, 1]);
+    files.save("b.npy", "<f4", false, &[2, 1, 2]);
+    let save = |name, values: &[i64]| {
+        files.save_raw(name, 1, "<i8", false, &[values.len()], bytemuck::cast_slice(values))
+    };
+    save("ends.npy", &[1, 2]);
+    save("rows.npy", &[1, 0, 1]);
+    save("places.npy", &[2, 0, 1]);
+    files.run("--offsets ends.npy --rows rows.npy --out-rows places.npy", 0, "f32 [3, 2]");
+    let product = |row, index| (element("a", row, false) * element("b", index, false)).re as f32;
+    let expected = [product(0, 2), product(0, 3), 0.0, 0.0, product(1, 0), product(1, 1)];
+    let written = fs::read(files.0.path().join("d.npy")).unwrap();
+    let last = written[written.len() - size_of_val(&expected)..].as_chunks().0.iter();
+    assert_eq!(Vec::from_iter(last.copied().map(f32::from_le_bytes)), expected);
+
+    files.run("--offsets ends.npy --rows places.npy", 2, "bad rows: index 0 is 2");
+    files.run("--offsets ends.npy --rows rows.npy --out-rows rows.npy", 2, "bad out_rows");
+    save("ends.npy", &[2, 1]);
+    files.run("--offsets ends.npy", 2, "bad offsets: end 1 is 1");
+}

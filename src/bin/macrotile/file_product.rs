@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use macrotile::{
-    ArrayGemm, Complex64, DType, Error, Folded, Operand, PerOperand, Problem, RawArray, Rejection,
+    ArrayGemm, Complex64, DType, Error, Folded, Groups, Operand, PerOperand, Problem, RawArray,
+    Rejection,
 };
 
 use crate::{flags::ProblemFlags, npy::Array};
@@ -32,7 +33,12 @@ impl FileProduct {
             _ => {}
         }
         a.check_factor().and(b.check_factor())?;
-        let shape = ArrayGemm::result_shape(&a.shape, &b.shape).map_err(refusal)?;
+        let rows = file(Operand::Rows).map(|rows| &rows.shape[..]);
+        let shape = match file(Operand::Offsets) {
+            Some(offsets) => ArrayGemm::grouped_shape([&a.shape, &b.shape, &offsets.shape], rows),
+            None => ArrayGemm::result_shape(&a.shape, &b.shape),
+        };
+        let shape = shape.map_err(refusal)?;
         let [input, output] = types(flags, a, b, c)?;
         let is_wide = output.bytes() < 4
             && file(Operand::Bias).is_some_and(|bias| bias.dtype() != Some(output));
@@ -44,9 +50,11 @@ impl FileProduct {
                 Operand::A | Operand::B | Operand::Gate => input,
                 Operand::Bias | Operand::GateBias if !is_wide => output,
                 Operand::C => output,
+                Operand::Offsets | Operand::Rows | Operand::OutRows => DType::I32,
                 _ => DType::F32,
             };
-            let may_round = flags.input.is_some() || operand == Operand::C;
+            let is_index = matches!(operand, Operand::Offsets | Operand::Rows | Operand::OutRows);
+            let may_round = flags.input.is_some() || operand == Operand::C || is_index;
             if array.dtype() != Some(dtype) && !may_round {
                 let rule =
                     format!("it is {}, and must be {dtype}; --type rounds it", array.numpy_name());
@@ -62,6 +70,19 @@ impl FileProduct {
         let address = (operand as u64 + 1) << 56;
         self.gemm.set(operand, RawArray::row_major(address, dtype, shape));
         self.elements[operand as usize] = elements;
+    }
+
+    /// Checks the values of any offsets and indices, for the problem that the product folds to.
+    pub fn check_groups(&self, problem: &Problem) -> Result<(), Error> {
+        let Some(groups) = problem.groups() else { return Ok(()) };
+        let values = |operand: Operand| {
+            let words = self.elements[operand as usize].as_chunks().0;
+            Vec::from_iter(words.iter().copied().map(i32::from_ne_bytes))
+        };
+        let (length, sources) = (problem.sizes()[groups.cut as usize], groups.gather_from);
+        Groups::check_ends("offsets", &values(Operand::Offsets), length)?;
+        Groups::check_indices("rows", &values(Operand::Rows), sources.map_or(0, u64::from), false)?;
+        Groups::check_indices("out_rows", &values(Operand::OutRows), problem.n, true)
     }
 
     /// Folds the product, after expanding each array that cannot be read as it is broadcast.

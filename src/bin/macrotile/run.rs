@@ -76,6 +76,15 @@ pub struct Flags {
     /// The gate's scales
     #[arg(long, value_name = "FILE", requires = "gate")]
     gate_scale: Option<PathBuf>,
+    /// The end of each group, which makes the product a grouped one as in torch._grouped_mm
+    #[arg(long, value_name = "FILE", requires = "a")]
+    offsets: Option<PathBuf>,
+    /// For each row of a product with groups of rows, which of A's it multiplies
+    #[arg(long, value_name = "FILE", requires = "offsets")]
+    rows: Option<PathBuf>,
+    /// For each of them, its place in the result
+    #[arg(long, value_name = "FILE", requires = "offsets")]
+    out_rows: Option<PathBuf>,
     /// Where activation(alpha A @ B + beta C + bias) is written
     #[arg(long, value_name = "D.npy", requires = "a")]
     out: Option<PathBuf>,
@@ -106,6 +115,9 @@ impl Flags {
             (Operand::ScaleA, &self.scale_a),
             (Operand::ScaleB, &self.scale_b),
             (Operand::GateScale, &self.gate_scale),
+            (Operand::Offsets, &self.offsets),
+            (Operand::Rows, &self.rows),
+            (Operand::OutRows, &self.out_rows),
             (Operand::Out, &self.out),
             (Operand::Aux, &self.aux),
         ];
@@ -164,6 +176,7 @@ fn multiply_files(flags: &Flags) -> Result<()> {
         product.hold(operand, &shape, output, npy::zeros(&shape, output)?);
     }
     let (folded, problem) = product.fold(&files)?;
+    product.check_groups(&problem)?;
     let scalars = [product.gemm.alpha, product.gemm.beta];
 
     let (context, _) = plan(flags, &problem)?;
