@@ -22,6 +22,7 @@ TARGETS = {
     "gated": (1.12, 0.0),
     "grouped": (1.08, 0.0),
     "grouped_backward": (1.3, 0.0),
+    "fp8_rows": (1.2, 0.0),
 }
 MOST_COPIES, MOST_LAUNCHES, GRAPH_US = 64, 256, 2000
 WARM_ROUNDS, TIMED_ROUNDS = 4, 16
@@ -31,7 +32,7 @@ def check(layer: Layer, name: str, side: Side) -> None:
     """Every element must be within some roundings to its type, and the error of its sum."""
     # A peer may round before its activation, and use a coarser one.
     roundings = 8 if name in layer.peers else 1
-    expected, result = layer.expected_of.get(name, layer.expected)(), side()
+    expected, result = layer.expected(), side()
     found = layer.readers[name](result) if name in layer.readers else result
     relative = roundings * torch.finfo(found.dtype).eps / 2
     error = (found - expected).abs_()
@@ -61,7 +62,7 @@ def capture(calls: list[Side], rotations: int) -> Any:
 def copies_of(kind: str, sizes: list[int]) -> list[Layer]:
     """Launches rotate through enough copies to fill the cache three times."""
     tokens, out, depth, *experts = sizes
-    weight_bytes = 0.5 if kind == "int4" else 1 if kind.startswith("fp8") else 2
+    weight_bytes = 1 if kind.startswith("fp8") else 2
     layer_bytes = 2 * tokens * (depth + out) + weight_bytes * out * depth * math.prod(experts)
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
     copies = min(math.ceil(3 * cache_bytes / layer_bytes), MOST_COPIES)

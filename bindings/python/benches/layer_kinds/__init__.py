@@ -1,5 +1,5 @@
 """The kinds of layer that `layers.py` times, by their names in its list."""
 
-from . import fused, grouped
+from . import fused, grouped, quantised
 
-KINDS = fused.KINDS | grouped.KINDS
+KINDS = fused.KINDS | grouped.KINDS | quantised.KINDS

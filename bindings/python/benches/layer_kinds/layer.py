@@ -22,8 +22,6 @@ class Layer:
     expected: Side
     # For a peer whose result is laid out in its own way, what puts it in ours.
     readers: dict[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
-    # For a peer that has weights of its own, its own `expected`.
-    expected_of: dict[str, Side] = field(default_factory=dict)
     # The error that sums may have, where results are near 1.
     sum_error: float = 5e-4
 

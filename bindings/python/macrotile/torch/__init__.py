@@ -4,7 +4,7 @@ import contextlib
 from types import ModuleType
 
 from .._setup import is_batch_invariant, set_batch_invariant
-from . import products, routing
+from . import eight_bit, products, routing
 from .deferred import fusing_once_loaded, once_imported
 from .routing import Kernel, stats
 
@@ -23,6 +23,9 @@ _OPERATORS: dict[str, Kernel] = {
     "dot": products.dot,
     "vdot": products.vdot,
     "_grouped_mm": products.grouped_mm,
+    "_int_mm": eight_bit.int_mm,
+    "_scaled_mm": eight_bit.scaled_mm,
+    "_scaled_mm_v2": eight_bit.scaled_mm_v2,
 }
 
 # Closing it undoes `enable`.

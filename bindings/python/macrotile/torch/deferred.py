@@ -47,7 +47,12 @@ def once_imported(module_name: str, action: Callable[[ModuleType], None]) -> Non
             spec: Any = PathFinder.find_spec(name, path) if name == module_name else None
             if spec is not None:
                 execute = spec.loader.exec_module
-                spec.loader.exec_module = lambda module: execute(module) or action(module)
+
+                def execute_and_act(module: ModuleType) -> None:
+                    execute(module)
+                    action(module)
+
+                spec.loader.exec_module = execute_and_act
             return spec
 
     if module_name in sys.modules:

@@ -106,4 +106,6 @@ def _forms(name: str, compute: Kernel, dispatch_key: str) -> list[tuple[Any, Ker
     forms = [(plain.default, compute)]
     forms += [(plain.out, compute)] if "out" in plain.overloads() else []
     forms += [(in_place.default, into_first)] if in_place else []
-    return [(overload, ours, original(overload)) for overload, ours in forms]
+    # A build may lack an operator's kernel for a kind of device.
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
+    return [(it, ours, original(it)) for it, ours in forms if has_kernel(it.name(), dispatch_key)]
