@@ -101,8 +101,14 @@ MT_DEVICE void add_across_k(const ThinArgs& args, u32 k_lane, u8* lds, ThreadSum
 }
 
 MT_DEVICE Sum sum_of(const ColumnSums& sums, u32 product, u32 row, bool gate_first) {
-    if constexpr (!Config::interleaved_gate) return sums[product * thread_rows + row];
-    else return gate_first ? sums[2 * row + 1 - product] : sums[2 * row + product];
+    if constexpr (Config::interleaved_gate) {
+        // A plain choice between two elements would become an index, and put the sums in scratch.
+        const Sum if_first = reread_alone(sums[2 * row + 1 - product]),
+                  if_second = reread_alone(sums[2 * row + product]);
+        return gate_first ? if_first : if_second;
+    } else {
+        return sums[product * thread_rows + row];
+    }
 }
 
 // A thread's columns rotate through one copy of the epilogue, a few at a time.
