@@ -41,7 +41,7 @@ solutions:
   # nothing there. Other kinds of groups take the candidates of the plain product.
   - &experts {type: *half, trans: [TN, NN], grouping: [n, gathered], swap_operands: true, macro_tile: [[256, 128, 64], [128, 64, 64], [128, 32, 128]]}
   - {<<: *experts, grouping: n, macro_tile: [128, 256, 64], min_size: [0, 0, 2560]}
-  - {<<: *experts, type: [i8, f8e4m3, f8e5m2], macro_tile: [[256, 128, 128], [128, 128, 128], [128, 32, 256]]}
+  - {<<: *experts, type: [i8, f8e4m3, f8e5m2], macro_tile: [[256, 64, 128], [128, 128, 128], [128, 32, 256]]}
   # For an interleaved gate, and for a D whose columns are not aligned.
   - {<<: *experts, swap_operands: false, macro_tile: [256, 128, 64]}
   - {type: [f16, bf16, i8, f8e4m3, f8e5m2], trans: [TN, NN], grouping: [n, gathered], macro_tile: [64, 64, 32]}
@@ -62,7 +62,7 @@ solutions:
   - {type: *byte, macro_tile: [48, 64, 256], prefetch: [3, 6]}
   - {type: *byte, macro_tile: [64, 64, 128], occupancy: 2}
   - {type: *byte, macro_tile: [64, 64, 32], guarded: true, stream_k: [false, true]}
-  # Their groups of k run on the staged loop, where deeper tiles spill.
+  # Their groups of k run only on the staged loop.
   - {type: *byte, grouping: k, main_loop: staged, macro_tile: [[128, 128, 32], [64, 64, 32]]}
   - {type: *byte, output: [f16, f32], macro_tile: [128, 128, 128], stream_k: [false, true]}
   - {type: i8, output: [bf16, i8], macro_tile: [128, 128, 128], stream_k: [false, true]}

@@ -104,7 +104,13 @@ impl Table {
             })
         };
         for recipe in catalog.recipes_for(family) {
-            for solution in Solution::twins(arch, family, &recipe.parameters).unwrap_or_default() {
+            let mut parameters = recipe.parameters;
+            // A tile that is lent to groups keeps its loop. One of Hopper's would spill in the other.
+            if !family.grouping.is_none() && recipe.families.contains(&family.plain()) {
+                let plain = Solution::new(arch, family.plain(), &parameters);
+                parameters.main_loop = plain.ok().and_then(|plain| plain.parameters.main_loop);
+            }
+            for solution in Solution::twins(arch, family, &parameters).unwrap_or_default() {
                 add(&mut table, solution);
             }
         }

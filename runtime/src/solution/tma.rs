@@ -228,11 +228,19 @@ impl Tma {
         }
         let (slabs, occupancy) = (height / 64 / groups, given.occupancy.unwrap_or(1));
         let promote = input.is_fp8() || sliced;
+        let narrows = swapped
+            && cut == Some(Cut::N)
+            && (family.trans.k_major()[1] || input.bytes() != 2)
+            && !register_transpose
+            && width.is_multiple_of(16)
+            && width > 16;
         let sums = (slabs * sum.bytes() as u32 + 4 * u32::from(promote)) * width / 8;
         let others = match input.bytes() as u32 {
             // mma.sync takes its operands from registers.
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
+            // The compiler does not share all of the coarse sums' registers among the widths.
+            _ if narrows && promote => 64,
             _ => 32,
         };
         let feeding_waves = if gathers { 4 } else { 1 };
@@ -266,12 +274,6 @@ impl Tma {
             cluster_m * cluster_n
         );
         let mut stage_bytes = 0;
-        let narrows = swapped
-            && cut == Some(Cut::N)
-            && (family.trans.k_major()[1] || input.bytes() != 2)
-            && !register_transpose
-            && width.is_multiple_of(16)
-            && width > 16;
         // Each block gathers for itself.
         let b_sharers = if gathers { 1 } else { cluster_m };
         let operands =
