@@ -68,3 +68,18 @@ def test_errors(calls, info):
         sample = mistake.sample_input
         with enabled(), pytest.raises(mistake.error_type, match=mistake.error_regex):
             info.op(sample.input, *sample.args, **sample.kwargs)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="PyTorch's own kernels for these need a GPU")
+@pytest.mark.parametrize(("name", "routed"), [("torch._scaled_mm", 0), ("torch._scaled_mm_v2", 2)])
+def test_float8_samples(calls, name, routed):
+    # Those with a float8 result or block scales go back to PyTorch.
+    (info,) = (info for info in op_db if info.name == name)
+    for sample in info.sample_inputs(DEVICE, torch.float8_e4m3fn):
+        expected = info.op(sample.input, *sample.args, **sample.kwargs)
+        with enabled():
+            found = info.op(sample.input, *sample.args, **sample.kwargs)
+        assert found.dtype == expected.dtype
+        bound = 2**-7 * float(expected.float().abs().max())
+        torch.testing.assert_close(found.float(), expected.float(), rtol=0, atol=bound)
+    assert len(calls) == routed
