@@ -70,7 +70,6 @@ def test_errors(calls, info):
             info.op(sample.input, *sample.args, **sample.kwargs)
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="PyTorch's own kernels for these need a GPU")
 @pytest.mark.parametrize(("name", "routed"), [("torch._scaled_mm", 0), ("torch._scaled_mm_v2", 2)])
 def test_float8_samples(calls, name, routed):
     # Those with a float8 result or block scales go back to PyTorch.
@@ -82,4 +81,4 @@ def test_float8_samples(calls, name, routed):
         assert found.dtype == expected.dtype
         bound = 2**-7 * float(expected.float().abs().max())
         torch.testing.assert_close(found.float(), expected.float(), rtol=0, atol=bound)
-    assert len(calls) == routed
+    assert adapter.stats()["macrotile"].get(name.removeprefix("torch."), 0) == routed
