@@ -65,9 +65,10 @@ fn any_k_is_split_and_no_stride_needs_the_edge_kernel() {
             let long = Problem::of_family(family, [144, 16, Problem::MAX_SIZE]);
             assert!(pick(long, u64::MAX).fit.schedule.shares > 1, "{long} on {arch}");
             let strided = Problem::of_family(family, [512; 3]).with_ld(Matrix::A, (1 << 31) + 1);
-            assert!(!pick(strided, 0).candidate.solution.is_edge_kernel(), "{strided} on {arch}");
-            let helped = &pick(strided, u64::MAX).candidate.solution;
-            assert!(!helped.is_edge_kernel(), "{strided} on {arch}");
+            for workspace in [0, u64::MAX] {
+                let reason = selector.select(&strided, workspace).unwrap().1;
+                assert_ne!(reason, macrotile::Reason::Fallback, "{strided} on {arch}");
+            }
         }
     }
     let large = Problem::of_family(family("f16 NN"), [2048; 3]).with_ld(Matrix::A, 1 << 28);

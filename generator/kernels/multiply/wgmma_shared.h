@@ -23,7 +23,7 @@ template <u32 Width> MT_DEVICE void multiply_width(WarpSums& sums, const u8* sta
                     start(coarse, slab, first + step, step > 0);
                 wgmma_commit();
                 wgmma_await<0>();
-                MT_UNROLLED_FOR (u32 i = 0; i < Width / 2; ++i) pin(coarse[i]);
+                pin(coarse);
                 MT_UNROLLED_FOR (u32 i = 0; i < Width / 2; ++i) sums[slab][i] += coarse[i];
             }
     } else {

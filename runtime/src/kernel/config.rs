@@ -211,13 +211,7 @@ impl Kernel {
             Self::Reduce(reduction) => {
                 let most = reduction.most_thread_elements();
                 let (sum, output) = (reduction.sum, reduction.output);
-                // At 4, one wave of blocks holds all the partial sums of a full device.
-                let occupancy = match (most, output) {
-                    // Its epilogue is in f64, and would spill.
-                    (8, DType::I32) => 3,
-                    (8, _) => 4,
-                    _ => 1,
-                };
+                let occupancy = reduction.occupancy(target.arch);
                 let mut all = Declarations::new(self.footprint(), occupancy, target).with_epilogue(
                     sum,
                     output,

@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use crate::{arch::Footprint, problem::dtype::DType, solution::derive::Solution};
+use crate::{
+    arch::{Arch, Footprint, Isa},
+    problem::dtype::DType,
+    solution::derive::Solution,
+};
 
 /// The sides of a slot for a tile's partial sums, which lie in whole squares of 8.
 pub(crate) fn slot_sides(tile: [u32; 2]) -> [u32; 2] {
@@ -56,6 +60,19 @@ impl Reduction {
     /// The most elements of D that a thread has the registers for: one run of four rows, or two.
     pub(crate) fn most_thread_elements(self) -> u32 {
         if self.sum.bytes() == 4 && !self.gated { 8 } else { 4 }
+    }
+
+    /// The blocks that must fit on a compute unit together.
+    pub(crate) fn occupancy(self, arch: Arch) -> u32 {
+        // At 4, one wave of blocks holds all the partial sums of a full device.
+        let wanted = match (self.most_thread_elements(), self.output) {
+            // Its epilogue is in f64, and would spill.
+            (8, DType::I32) => 3,
+            (8, _) => 4,
+            _ => 1,
+        };
+        // These have half the vector registers of later chips.
+        if matches!(arch.isa(), Isa::Gcn | Isa::Cdna1) { wanted.min(2) } else { wanted }
     }
 
     /// The elements for each thread: as few as will leave a compute unit at most two blocks.

@@ -30,7 +30,6 @@ impl EpilogueArgs {
             aux: MatrixArgs::new(problem, Matrix::Aux),
             flags,
             activation: problem.epilogue.activation as u32,
-            columns: problem.n as u32,
             ..Self::default()
         }
     }
@@ -63,7 +62,7 @@ impl EpilogueArgs {
 
     /// A vector that the call lacks keeps a pitch of 0, so that its address is 0 for every group.
     fn bind_groups(&mut self, groups: &Groups, problem: &Problem, operands: &Operands) {
-        self.scatter = operands.scatter;
+        (self.scatter, self.columns) = (operands.scatter, problem.n as u32);
         let bias_bytes = problem.epilogue.bias.map_or(0, |bias| bias.dtype.bytes() as u32);
         self.bias_pitch = groups.bias_stride * bias_bytes;
         let pitch = |side: usize, scaling| {

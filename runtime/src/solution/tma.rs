@@ -228,7 +228,9 @@ impl Tma {
         }
         let (slabs, occupancy) = (height / 64 / groups, given.occupancy.unwrap_or(1));
         let promote = input.is_fp8() || sliced;
+        // With promoted sums in several widths, the compiler would wait after each wgmma.
         let narrows = swapped
+            && !promote
             && cut == Some(Cut::N)
             && (family.trans.k_major()[1] || input.bytes() != 2)
             && !register_transpose
@@ -239,8 +241,6 @@ impl Tma {
             // mma.sync takes its operands from registers.
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
-            // The compiler does not share all of the coarse sums' registers among the widths.
-            _ if narrows && promote => 64,
             _ => 32,
         };
         let feeding_waves = if gathers { 4 } else { 1 };
