@@ -170,3 +170,15 @@ fn no_grouped_hopper_kernel_spills() {
     let all = grouped_solutions(Arch::SM_90, &DType::INPUTS);
     assert_eq!(spilling(Arch::SM_90, all.into_iter().map(Kernel::Gemm).collect()), [""; 0]);
 }
+
+#[test]
+fn a_tile_of_hoppers_loop_is_not_lent_to_the_portable_one() {
+    let is_staged = |it: &Arc<Solution>| matches!(it.design, Design::Staged(_));
+    let staged = Vec::from_iter(solutions(Arch::SM_90).into_iter().filter(is_staged));
+    let (plain, gated): (Vec<_>, Vec<_>) = staged.iter().partition(|it| it.family.gating.is_none());
+    assert!(!gated.is_empty());
+    for solution in gated {
+        let lender = (solution.family.plain(), solution.tile);
+        assert!(plain.iter().any(|it| (it.family, it.tile) == lender), "{}", solution.name);
+    }
+}

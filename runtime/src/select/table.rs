@@ -105,8 +105,8 @@ impl Table {
         };
         for recipe in catalog.recipes_for(family) {
             let mut parameters = recipe.parameters;
-            // A tile that is lent to groups keeps its loop. One of Hopper's would spill in the other.
-            if !family.grouping.is_none() && recipe.families.contains(&family.plain()) {
+            // A tile that is lent keeps its loop. One of Hopper's would spill in the other.
+            if family != family.plain() && recipe.families.contains(&family.plain()) {
                 let plain = Solution::new(arch, family.plain(), &parameters);
                 parameters.main_loop = plain.ok().and_then(|plain| plain.parameters.main_loop);
             }
