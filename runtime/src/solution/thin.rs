@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    arch::{Arch, Footprint},
+    arch::{Arch, Footprint, Isa},
     problem::{dtype::DType, epilogue::Gating, family::Family},
     solution::{
         main_loop::{Derived, check_lds, lds_share},
@@ -104,7 +104,9 @@ impl Thin {
         let lines = [if family.gating == Gating::Separate { rows / 2 } else { rows }, columns];
         // A thread must have both rows of an interleaved pair. Columns need no runs for stores.
         let rows_per_result = if family.gating == Gating::Interleaved { 2 } else { 1 };
-        let runs = [width.max(rows_per_result), if k_major[1] { 1 } else { width }];
+        // Each run's place takes scalar registers, and GCN has too few for eight.
+        let column_run = if arch.isa() == Isa::Gcn { width.max(columns / 4) } else { width };
+        let runs = [width.max(rows_per_result), if k_major[1] { 1 } else { column_run }];
         let operands = [0, 1].map(|side| {
             let (lines, k_major) = (lines[side], k_major[side]);
             let vector = if k_major { k_run } else { width.min(lines) };
