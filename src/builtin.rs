@@ -34,10 +34,11 @@ pub fn open(id: DeviceId) -> Result<Context> {
 }
 
 /// The cores that may compile kernels which nobody has asked for yet. A small machine has none to
-/// spare, and the emulator needs them all.
+/// spare, and the emulator needs them all. A part of NVRTC runs one compile at a time, so with more
+/// threads the likeliest kernels would wait for unlikely ones.
 fn spare_cores(device: &Device) -> usize {
     match thread::available_parallelism().map_or(1, usize::from) {
-        cores @ 5.. if !device.info().target.emulated => (cores - 2).min(16),
+        cores @ 5.. if !device.info().target.emulated => (cores - 2).min(5),
         _ => 0,
     }
 }

@@ -4,4 +4,5 @@ mod known_answer;
 mod loader;
 mod neighbours;
 pub(crate) mod planner;
+mod plans;
 mod probation;

@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use parking_lot::RwLock;
-
 use crate::{
-    context::{loader::Loader, neighbours::likely_kernels, probation::Probation},
+    context::{loader::Loader, neighbours::likely_kernels, plans::Plans, probation::Probation},
     device::{backend::RawStream, handles::Device},
     error::{Error, Result},
     kernel::{entry::Kernel, source::KernelSource},
@@ -23,16 +20,12 @@ use crate::{
     store::files::Store,
 };
 
-/// Plans are forgotten past this many, so ever-changing shapes cannot leak memory.
-const MAX_PLANS: usize = 1 << 15;
-
 /// Runs GEMMs on one device. All of its methods can be called from many threads.
 pub struct Context {
     loader: Loader,
     selector: Selector,
     probation: Probation,
-    /// By problem, workspace limit and whether they are batch-invariant.
-    plans: RwLock<HashMap<(Problem, u64, bool), Arc<Plan>>>,
+    plans: Plans,
 }
 
 impl Context {
@@ -48,7 +41,7 @@ impl Context {
             selector: Selector::new(device.info().target, device.info().limits, catalog),
             probation: Probation::new(cache),
             loader: Loader::new(device, source),
-            plans: RwLock::default(),
+            plans: Plans::new(),
         }
     }
 
@@ -84,19 +77,9 @@ impl Context {
     /// A kernel's first use may compile, load and check it. One that the device refuses or that
     /// computes wrongly is set aside for the next candidate.
     pub fn plan(&self, problem: &Problem, workspace_limit: u64) -> Result<Arc<Plan>> {
-        let _call = crate::fork::enter()?;
         let invariant = self.is_batch_invariant();
-        let key = (*problem, workspace_limit, invariant);
-        if let Some(plan) = self.plans.read().get(&key) {
-            return Ok(plan.clone());
-        }
-        let plan = Arc::new(self.first_usable_plan(problem, workspace_limit, invariant)?.traced()?);
-        let mut plans = self.plans.write();
-        if plans.len() >= MAX_PLANS {
-            plans.clear();
-        }
-        plans.insert(key, plan.clone());
-        Ok(plan)
+        let make = || self.first_usable_plan(problem, workspace_limit, invariant)?.traced();
+        self.plans.find(problem, (workspace_limit, invariant), &make)
     }
 
     /// Plans problems with all the workspace that helps, compiling their kernels on every core.
@@ -194,7 +177,7 @@ impl Context {
         candidates
             .filter(|other| other.solution.name == solution.name)
             .for_each(|other| other.set_aside());
-        self.plans.write().retain(|_, plan| plan.solution().name != solution.name);
+        self.plans.forget(&solution.name);
     }
 
     /// A solution that was `picked_within` a workspace limit is checked, and has neighbours.

@@ -83,20 +83,37 @@ impl TmaArgs {
         let mapped =
             |matrix: &MatrixArgs| if matrix.flags & flag::MAPPED != 0 { matrix.address } else { 0 };
         let b = if factors.gather == 0 { factors.b.address } else { 0 };
+        // Each move is a call of the driver, and most factors have no ragged box of their own.
+        let [a, b, gate] = [
+            (&self.maps_a, factors.a.address),
+            (&self.maps_b, b),
+            (&self.maps_gate, factors.gate.address),
+        ]
+        .map(|(maps, address)| {
+            [address, if address == 0 || maps.rest == maps.whole { 0 } else { address }]
+        });
         let mut moves: [(&mut TensorMap, u64); 9] = [
-            (&mut self.maps_a.whole, factors.a.address),
-            (&mut self.maps_a.rest, factors.a.address),
-            (&mut self.maps_b.whole, b),
-            (&mut self.maps_b.rest, b),
+            (&mut self.maps_a.whole, a[0]),
+            (&mut self.maps_b.whole, b[0]),
             (&mut self.map_d, mapped(&epilogue.d)),
             (&mut self.map_c, mapped(&epilogue.c)),
+            (&mut self.maps_a.rest, a[1]),
+            (&mut self.maps_b.rest, b[1]),
             (&mut self.map_aux, mapped(&epilogue.aux)),
-            (&mut self.maps_gate.whole, factors.gate.address),
-            (&mut self.maps_gate.rest, factors.gate.address),
+            (&mut self.maps_gate.whole, gate[0]),
+            (&mut self.maps_gate.rest, gate[1]),
         ];
         moves.sort_unstable_by_key(|&(_, address)| address == 0);
         let used = moves.partition_point(|&(_, address)| address != 0);
-        backend.move_tensor_maps(&mut moves[..used])
+        backend.move_tensor_maps(&mut moves[..used])?;
+        for (maps, addresses) in
+            [(&mut self.maps_a, a), (&mut self.maps_b, b), (&mut self.maps_gate, gate)]
+        {
+            if addresses[0] != addresses[1] {
+                maps.rest = maps.whole;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -125,6 +125,7 @@ impl Operands {
     }
 
     /// Whether the call touches a matrix at all.
+    #[inline(always)]
     pub fn uses(&self, problem: &Problem, matrix: Matrix) -> bool {
         !problem.is_empty()
             && problem.has(matrix)
@@ -160,13 +161,17 @@ impl Operands {
         }
         self.validate_presence(problem)?;
         let pointers = problem.batching == Batching::Pointers;
-        for matrix in problem.matrices().rev().filter(|&matrix| self.uses(problem, matrix)) {
-            let alignment = if pointers { 8 } else { problem.layout(matrix).alignment.into() };
-            check_address(matrix.name(), self.address(problem, matrix), alignment)?;
-        }
-        for (name, address, _, dtype) in self.vectors(problem) {
-            check_address(name, address, dtype.real().bytes() as u64)?;
-        }
+        self.visit_matrices(
+            problem,
+            #[inline(always)]
+            |matrix| {
+                let alignment = if pointers { 8 } else { problem.layout(matrix).alignment.into() };
+                check_address(matrix.name(), self.address(problem, matrix), alignment)
+            },
+        )?;
+        self.visit_vectors(problem, |name, address, _, dtype| {
+            check_address(name, address, dtype.real().bytes() as u64)
+        })?;
         for result in [Matrix::D, Matrix::Aux] {
             if !pointers && problem.has(result) {
                 let written = problem.region(result, self.address(problem, result));
@@ -189,18 +194,43 @@ impl Operands {
         region: &Region,
         spared: impl Fn(Matrix) -> bool,
     ) -> Option<&'static str> {
-        let overlaps = |&matrix: &Matrix| {
-            problem.batching != Batching::Pointers
-                && !spared(matrix)
-                && self.uses(problem, matrix)
-                && problem.region(matrix, self.address(problem, matrix)).overlaps(region)
-        };
-        problem.matrices().rev().find(overlaps).map(Matrix::name).or_else(|| {
-            self.vectors(problem).find_map(|(name, address, count, dtype)| {
-                let bytes = count * dtype.bytes() as u64;
-                Region::contiguous(address, bytes).overlaps(region).then_some(name)
+        let matrices = self.visit_matrices(
+            problem,
+            #[inline(always)]
+            |matrix| {
+                let overlaps = problem.batching != Batching::Pointers
+                    && !spared(matrix)
+                    && problem.region(matrix, self.address(problem, matrix)).overlaps(region);
+                if overlaps { Err(matrix.name()) } else { Ok(()) }
+            },
+        );
+        let vectors = |()| {
+            self.visit_vectors(problem, |name, address, count, dtype| {
+                let own = Region::contiguous(address, count * dtype.bytes() as u64);
+                if own.overlaps(region) { Err(name) } else { Ok(()) }
             })
-        })
+        };
+        matrices.and_then(vectors).err()
+    }
+
+    /// Gives `visit` each matrix that the call touches, until it fails. Every call comes through
+    /// here, and spelled out, each matrix's own case is settled by the compiler.
+    #[inline(always)]
+    fn visit_matrices<E>(
+        &self,
+        problem: &Problem,
+        visit: impl Fn(Matrix) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let if_used = std::convert::identity(
+            #[inline(always)]
+            |matrix| if self.uses(problem, matrix) { visit(matrix) } else { Ok(()) },
+        );
+        if_used(Matrix::Aux)?;
+        if_used(Matrix::Gate)?;
+        if_used(Matrix::D)?;
+        if_used(Matrix::C)?;
+        if_used(Matrix::B)?;
+        if_used(Matrix::A)
     }
 
     /// Whether C is D itself, element for element. `aux` is written first, so it cannot be C.
@@ -211,42 +241,57 @@ impl Operands {
             && (problem.entries(result) == 1 || problem.c.stride == problem.d.stride)
     }
 
-    /// The name, address, length and type of each vector and device scalar that the call has.
-    fn vectors(&self, problem: &Problem) -> impl Iterator<Item = (&'static str, u64, u64, DType)> {
+    /// Gives `visit` the name, address, length and type of each vector and device scalar that the
+    /// call has, until it fails. Most calls have none, and then this costs a few tests.
+    #[inline(always)]
+    fn visit_vectors<E>(
+        &self,
+        problem: &Problem,
+        mut visit: impl FnMut(&'static str, u64, u64, DType) -> Result<(), E>,
+    ) -> Result<(), E> {
         let gated = problem.epilogue.gate.is_some();
         let groups = problem.groups().unwrap_or(const { &Groups::new(Cut::N) });
         let before_last_group = |stride| problem.batch.saturating_sub(1) * u64::from(stride);
-        let bias = |name, address| {
-            let bias = problem.epilogue.bias?;
+        if let Some(bias) = problem.epilogue.bias {
             let length = before_last_group(groups.bias_stride) + problem.axis_length(bias.axis);
-            Some((name, address, length, bias.dtype))
-        };
-        let scale = |name, address, side: usize| {
-            let own = match [problem.a.scaling, problem.b.scaling][side] {
-                Scaling::None => return None,
-                Scaling::Tensor => 1,
-                Scaling::Vector => problem.sizes()[side],
-            };
-            Some((name, address, before_last_group(groups.scale_strides[side]) + own, DType::F32))
-        };
-        let scalar = |name, scalar| match scalar {
-            Coefficient::Host(_) => None,
-            Coefficient::Device(address) => Some((name, address, 1, problem.scalar_dtype())),
-        };
-        [
-            bias("bias", self.bias),
-            bias("gate_bias", self.gate_bias).filter(|_| gated),
-            scale("scale_a", self.scale_a, 0),
-            scale("scale_b", self.scale_b, 1),
-            scale("gate_scale", self.gate_scale, 0).filter(|_| gated),
-            scalar("alpha", self.alpha),
-            scalar("beta", self.beta),
-            problem.groups().map(|_| ("ends", self.ends, problem.batch, DType::I32)),
-            groups.gather_from.map(|_| ("gather", self.gather, problem.n, DType::I32)),
-            groups.scatter.then_some(("scatter", self.scatter, problem.n, DType::I32)),
-        ]
-        .into_iter()
-        .flatten()
+            visit("bias", self.bias, length, bias.dtype)?;
+            if gated {
+                visit("gate_bias", self.gate_bias, length, bias.dtype)?;
+            }
+        }
+        let scales = [
+            ("scale_a", self.scale_a, problem.a.scaling, 0),
+            ("scale_b", self.scale_b, problem.b.scaling, 1),
+            (
+                "gate_scale",
+                self.gate_scale,
+                if gated { problem.a.scaling } else { Scaling::None },
+                0,
+            ),
+        ];
+        for (name, address, scaling, side) in scales {
+            if scaling != Scaling::None {
+                let own = if scaling == Scaling::Vector { problem.sizes()[side] } else { 1 };
+                visit(
+                    name,
+                    address,
+                    before_last_group(groups.scale_strides[side]) + own,
+                    DType::F32,
+                )?;
+            }
+        }
+        for (name, scalar) in [("alpha", &self.alpha), ("beta", &self.beta)] {
+            if let Coefficient::Device(address) = *scalar {
+                visit(name, address, 1, problem.scalar_dtype())?;
+            }
+        }
+        if problem.groups().is_some() {
+            visit("ends", self.ends, problem.batch, DType::I32)?;
+        }
+        if groups.gather_from.is_some() {
+            visit("gather", self.gather, problem.n, DType::I32)?;
+        }
+        if groups.scatter { visit("scatter", self.scatter, problem.n, DType::I32) } else { Ok(()) }
     }
 
     fn validate_scalars(&self, problem: &Problem) -> Result<()> {
@@ -281,8 +326,10 @@ impl Operands {
             ("gather", self.gather, problem.groups().is_some_and(|it| it.gather_from.is_some())),
             ("scatter", self.scatter, problem.groups().is_some_and(|it| it.scatter)),
         ];
-        if let Some((name, ..)) = optional.iter().find(|&&(_, address, has)| address != 0 && !has) {
-            return Err(Error::argument(name, "it is given, but the problem has none"));
+        for (name, address, has) in optional {
+            if address != 0 && !has {
+                return Err(Error::argument(name, "it is given, but the problem has none"));
+            }
         }
         let interleaved = epilogue.gate == Some(Gate::Interleaved) && self.uses(problem, Matrix::A);
         if interleaved && self.a.abs_diff(self.gate) != problem.input().bytes() as u64 {

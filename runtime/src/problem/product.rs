@@ -290,6 +290,7 @@ impl Problem {
     }
 
     /// The bytes that a matrix at `address` occupies; one entry's, for pointer arrays.
+    #[inline(always)]
     pub fn region(&self, matrix: Matrix, address: u64) -> Region {
         let (layout, [rows, columns]) = (self.layout(matrix), self.extent(matrix));
         let bytes = |elements: u64| elements.saturating_mul(self.dtype(matrix).bytes() as u64);

@@ -41,11 +41,17 @@ impl Region {
     }
 
     /// Whether any byte is in both. Blocks of one matrix, as LAPACK passes them, do not overlap.
+    #[inline]
     pub fn overlaps(&self, other: &Self) -> bool {
-        let end = |region: &Self| region.address.saturating_add(region.span_bytes());
-        if self.address.max(other.address) >= end(self).min(end(other)) {
-            return false;
-        }
+        let (lower, upper) =
+            if self.address <= other.address { (self, other) } else { (other, self) };
+        upper.address - lower.address < lower.span_bytes()
+            && upper.span_bytes() > 0
+            && self.shares_a_byte(other)
+    }
+
+    /// The same for regions whose spans meet.
+    fn shares_a_byte(&self, other: &Self) -> bool {
         if self.entries > 1 && self.entry_pitch == other.entry_pitch {
             // Only the distance between two entries matters.
             return (0..self.entries).any(|i| self.entry(i).overlaps(&other.entry(0)))
