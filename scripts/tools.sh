@@ -53,7 +53,8 @@ install_conda() {
 
 install_torch() {
     micromamba create -qy -p "$MACROTILE_TOOLS/torch" --override-channels -c conda-forge "$@" &&
-        "$MACROTILE_TOOLS/torch/bin/pip" install -q --root-user-action=ignore expecttest
+        "$MACROTILE_TOOLS/torch/bin/pip" install -q --root-user-action=ignore \
+            expecttest transformers==5.17.0
 }
 
 install_hip_headers() {
