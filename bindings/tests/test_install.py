@@ -56,7 +56,8 @@ def test_cargo_install_from_git(run, root, tmp_path):
 
 
 def test_a_crate_on_the_packaged_crates(run, root, no_compiler, tmp_path):
-    unpublished = [f"--exclude=macrotile-{name}" for name in ("c", "blas", "python")]
+    bindings = (root / "bindings").glob("*/Cargo.toml")
+    unpublished = [f"--exclude=macrotile-{manifest.parent.name}" for manifest in bindings]
     options = ("--no-verify", "--allow-dirty")
     run("cargo", "package", "--workspace", *unpublished, *options, cwd=root)
     patches = "[patch.crates-io]\n"
