@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use macrotile::{
-    Arch, Bundle, DType, DeviceId, Kernel, Problem, Solution, Store, Target, builtin_catalog,
+    Arch, Bundle, DType, DeviceId, Kernel, MainLoop, Parameters, Problem, Solution, Store, Target,
+    builtin_catalog,
     generator::{BundleWriter, Jit, Library},
     open_bundle,
 };
@@ -39,6 +40,19 @@ fn each_chip_uses_its_fastest_instruction_without_spilling() {
     ] {
         assert!(largest(arch, input, trans).has(opcode), "{arch} {input} has no {opcode}");
     }
+}
+
+/// These come nearest to GCN's limits: the reduction in vector registers, the thin tile in scalar ones.
+#[test]
+fn gcn_has_the_registers_for_a_reduction_and_the_widest_thin_tile() {
+    let arch = Arch::Gfx(0x900);
+    let parameters = Parameters {
+        main_loop: Some(MainLoop::Thin),
+        vector_width: Some([1, 1]),
+        ..Parameters::tile([4, 8, 4])
+    };
+    let thin = Solution::new(arch, family(DType::F32, "NT"), &parameters).unwrap();
+    compile(arch, &[Kernel::reduce(&thin), Kernel::Gemm(Arc::new(thin))]);
 }
 
 #[test]
