@@ -3,8 +3,8 @@
 use std::array;
 
 use macrotile_runtime::{
-    Activation, Arch, Axis, Batching, Coefficient, Complex64, DType, Error, Gating, Isa, Matrix,
-    Op, Problem, Scaling,
+    Activation, Arch, Axis, Coefficient, Complex64, DType, Error, Gating, Isa, Matrix, Op, Problem,
+    Scaling,
 };
 use serde::{Serialize, Serializer};
 
@@ -191,8 +191,7 @@ pub(crate) fn with_layouts(
         let (ld, stride) = layouts[matrix as usize];
         problem = ld.map_or(problem, |ld| problem.with_ld(matrix, ld));
         // A stride that nothing steps by would only keep equal problems apart.
-        let repeats = problem.cut().is_some_and(|cut| matrix.repeats_for(cut));
-        if let Some(stride) = stride.filter(|_| repeats || problem.batching == Batching::Strided) {
+        if let Some(stride) = stride.filter(|_| problem.is_strided(matrix)) {
             problem.layout_mut(matrix).stride = stride;
         }
     }

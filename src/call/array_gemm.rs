@@ -93,10 +93,7 @@ impl ArrayGemm {
 
     /// Checks the shapes, and gives every array the result's batch axes and then two more.
     pub(super) fn broadcast(&self) -> Result<Broadcast, Rejection> {
-        if [Operand::Offsets, Operand::Rows, Operand::OutRows]
-            .iter()
-            .any(|&it| self.get(it).is_some())
-        {
+        if Operand::INDICES.iter().any(|&it| self.get(it).is_some()) {
             let mut plain = self.clone();
             let groups = ArrayGroups::take_from(&mut plain.arrays)?;
             return Ok(Broadcast { groups: Some(Box::new(groups)), ..plain.broadcast()? });

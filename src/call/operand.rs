@@ -42,6 +42,9 @@ impl Operand {
         ]
     };
 
+    /// The groups' ends, and the indices to gather and to scatter by.
+    pub const INDICES: [Self; 3] = [Self::Offsets, Self::Rows, Self::OutRows];
+
     /// The argument's name.
     pub fn name(self) -> &'static str {
         match self {

@@ -10,7 +10,7 @@ import torch
 
 from ._dlpack import place_of
 from ._framework import RESULTS, Framework, named, open_device
-from ._native import LayoutError
+from ._native import LayoutError, result_of
 
 if TYPE_CHECKING:
     from ._native import Call, Description, Device, Launches
@@ -23,6 +23,14 @@ TYPE_NAMES = {
 TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 # Layouts are forgotten past this many, so ever-changing shapes cannot leak memory.
 _MOST_REMEMBERED = 4096
+
+
+def result_type(a: Any, out_dtype: Any) -> Any:
+    """`out_dtype`, or else the type that a product of `a` has by default."""
+    if out_dtype is not None:
+        return out_dtype
+    element = 0, TYPE_NAMES[a.dtype], [1], [1], False
+    return TYPES[result_of(element, element, None)[1]]
 
 
 class Tensors(Framework):

@@ -22,8 +22,13 @@ const MAX_THREAD_MODES: usize = 16;
 /// What a plan depends on beside its problem: the workspace limit, and whether it is batch-invariant.
 pub(super) type Mode = (u64, bool);
 
-/// A plan that a thread has used, with its mode and the edition that it came from.
-type Used = (Mode, u64, Weak<Plan>);
+/// A plan that a thread has used.
+struct Used {
+    mode: Mode,
+    /// That of the [`Plans`] that it came from.
+    edition: u64,
+    plan: Weak<Plan>,
+}
 
 thread_local! {
     /// Finding a plan here takes no lock, which on some processors would cost as much as the search.
@@ -55,14 +60,9 @@ impl Plans {
         make: &dyn Fn() -> Result<Plan>,
     ) -> Result<Arc<Plan>> {
         let edition = self.edition.load(Ordering::Acquire);
-        let used = USED.try_with(|all| {
-            all.borrow()
-                .get(problem)?
-                .iter()
-                .find(|it| (it.0, it.1) == (mode, edition))?
-                .2
-                .upgrade()
-        });
+        let is_current = |used: &&Used| used.mode == mode && used.edition == edition;
+        let used =
+            USED.try_with(|all| all.borrow().get(problem)?.iter().find(is_current)?.plan.upgrade());
         if let Ok(Some(plan)) = used {
             return Ok(plan);
         }
@@ -72,7 +72,7 @@ impl Plans {
             let mut all = all.borrow_mut();
             let used = with_room(&mut all, MAX_THREAD_PROBLEMS).entry(*problem).or_default();
             used.truncate(MAX_THREAD_MODES - 1);
-            used.insert(0, (mode, edition, Arc::downgrade(&plan)));
+            used.insert(0, Used { mode, edition, plan: Arc::downgrade(&plan) });
         });
         Ok(plan)
     }

@@ -56,6 +56,20 @@ impl Groups {
         }
     }
 
+    /// Elements from one group's bias to the next, and the same for the scales of A and of B.
+    pub fn vector_strides(&self) -> [u32; 3] {
+        [self.bias_stride, self.scale_strides[0], self.scale_strides[1]]
+    }
+
+    /// Checks the ends, and the indices to gather and to scatter by, for a product of these sizes.
+    /// Each list has the name that an error gives it.
+    pub fn check_lists(&self, sizes: [u64; 3], lists: [(&'static str, &[i32]); 3]) -> Result<()> {
+        let [ends, gather, scatter] = lists;
+        Self::check_ends(ends.0, ends.1, sizes[self.cut as usize])?;
+        Self::check_indices(gather.0, gather.1, self.gather_from.map_or(0, u64::from), false)?;
+        Self::check_indices(scatter.0, scatter.1, sizes[1], true)
+    }
+
     /// Checks ends that the host can see, for a cut of this length.
     pub fn check_ends(name: &'static str, ends: &[i32], length: u64) -> Result<()> {
         let begins = [0].iter().chain(ends);
@@ -104,8 +118,8 @@ impl Groups {
         if self.gather_from.is_some_and(|from| from > i32::MAX as u32 || (from == 0 && n > 0)) {
             return Err(Error::argument("gather", "it must take from 1 to 2^31 - 1 vectors"));
         }
-        let [a, b] = self.scale_strides;
-        for (name, stride) in [("bias", self.bias_stride), ("scale_a", a), ("scale_b", b)] {
+        for (name, stride) in ["bias", "scale_a", "scale_b"].into_iter().zip(self.vector_strides())
+        {
             if stride > Self::MAX_VECTOR_STRIDE {
                 return Err(Error::argument(name, "its groups are over 2^28 elements apart"));
             }

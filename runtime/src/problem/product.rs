@@ -128,6 +128,11 @@ impl Problem {
         Self { m, n, k, batch, batching: Batching::Strided, ..*self }
     }
 
+    /// Whether a matrix's entries are found by its stride.
+    pub fn is_strided(&self, matrix: Matrix) -> bool {
+        self.batching == Batching::Strided || self.cut().is_some_and(|cut| matrix.repeats_for(cut))
+    }
+
     /// The batch entries that a matrix has.
     pub fn entries(&self, matrix: Matrix) -> u64 {
         if self.cut().is_some_and(|cut| !matrix.repeats_for(cut)) { 1 } else { self.batch }

@@ -3,8 +3,7 @@
 use std::rc::Rc;
 
 use macrotile::{
-    ArrayGemm, Complex64, DType, Error, Folded, Groups, Operand, PerOperand, Problem, RawArray,
-    Rejection,
+    ArrayGemm, Complex64, DType, Error, Folded, Operand, PerOperand, Problem, RawArray, Rejection,
 };
 
 use crate::{flags::ProblemFlags, npy::Array};
@@ -53,7 +52,7 @@ impl FileProduct {
                 Operand::Offsets | Operand::Rows | Operand::OutRows => DType::I32,
                 _ => DType::F32,
             };
-            let is_index = matches!(operand, Operand::Offsets | Operand::Rows | Operand::OutRows);
+            let is_index = Operand::INDICES.contains(&operand);
             let may_round = flags.input.is_some() || operand == Operand::C || is_index;
             if array.dtype() != Some(dtype) && !may_round {
                 let rule =
@@ -79,10 +78,8 @@ impl FileProduct {
             let words = self.elements[operand as usize].as_chunks().0;
             Vec::from_iter(words.iter().copied().map(i32::from_ne_bytes))
         };
-        let (length, sources) = (problem.sizes()[groups.cut as usize], groups.gather_from);
-        Groups::check_ends("offsets", &values(Operand::Offsets), length)?;
-        Groups::check_indices("rows", &values(Operand::Rows), sources.map_or(0, u64::from), false)?;
-        Groups::check_indices("out_rows", &values(Operand::OutRows), problem.n, true)
+        let lists = Operand::INDICES.map(|operand| (operand.name(), values(operand)));
+        groups.check_lists(problem.sizes(), lists.each_ref().map(|(name, list)| (*name, &list[..])))
     }
 
     /// Folds the product, after expanding each array that cannot be read as it is broadcast.

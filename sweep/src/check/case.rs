@@ -285,8 +285,7 @@ impl fmt::Display for Case {
         for matrix in problem.matrices() {
             let layout = problem.layout(matrix);
             let tight = layout.stride == layout.ld * problem.extent(matrix)[1];
-            let repeats = problem.cut().is_some_and(|cut| matrix.repeats_for(cut));
-            if (repeats || problem.batching == Batching::Strided) && !tight {
+            if problem.is_strided(matrix) && !tight {
                 write!(f, " {} {}", matrix.stride_name(), layout.stride)?;
             }
             if layout.alignment < 16 {
@@ -304,7 +303,7 @@ impl fmt::Display for Case {
             (scaling != Scaling::None).then(|| format!("{name} scaled by {scaling:?}"))
         };
         let apart = |groups: &Groups| {
-            let strides = [groups.bias_stride, groups.scale_strides[0], groups.scale_strides[1]];
+            let strides = groups.vector_strides();
             (strides != [0; 3]).then(|| format!("the groups' bias and scales {strides:?} apart"))
         };
         let notes = [

@@ -378,8 +378,7 @@ impl Model<'_> {
         };
         let (problem, c_entry) = (&case.problem, self.entry_of(Matrix::C, strip));
         let [bias_start, scale_starts @ ..] = problem.groups().map_or([0; 3], |groups| {
-            let [a, b] = groups.scale_strides;
-            [groups.bias_stride, a, b].map(|stride| strip.entry * stride as usize)
+            groups.vector_strides().map(|stride| strip.entry * stride as usize)
         });
         let scale = |side: usize, index: usize| match [problem.a, problem.b][side].scaling {
             Scaling::None => 1.0,

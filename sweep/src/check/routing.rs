@@ -83,18 +83,8 @@ impl Routing {
 
     /// Whether every end and index is in order and in range, so that the results are defined.
     pub(super) fn is_sound(&self, problem: &Problem) -> bool {
-        problem.groups().is_none_or(|groups| {
-            let (length, columns) = (problem.sizes()[groups.cut as usize], groups.gather_from);
-            Groups::check_ends("ends", &self.ends, length).is_ok()
-                && Groups::check_indices(
-                    "gather",
-                    &self.gather,
-                    columns.map_or(0, u64::from),
-                    false,
-                )
-                .is_ok()
-                && Groups::check_indices("scatter", &self.scatter, problem.n, true).is_ok()
-        })
+        let lists = [("ends", &*self.ends), ("gather", &self.gather), ("scatter", &self.scatter)];
+        problem.groups().is_none_or(|groups| groups.check_lists(problem.sizes(), lists).is_ok())
     }
 
     /// What adds up to one entry of D: the entry's own product, or every group of m or n.

@@ -20,8 +20,7 @@ pub(super) fn slot_bytes(problem: &Problem, matrix: Matrix) -> u64 {
 
 /// Elements from one group's bias to the next, and the same for the scales of A and of B.
 fn vector_strides(problem: &Problem) -> [u64; 3] {
-    let strides = |it: &Groups| [it.bias_stride, it.scale_strides[0], it.scale_strides[1]];
-    problem.groups().map_or([0; 3], strides).map(u64::from)
+    problem.groups().map_or([0; 3], Groups::vector_strides).map(u64::from)
 }
 
 /// The bytes set aside for every group's vector along either axis.

@@ -7,7 +7,6 @@ import torch
 from .. import _tensors
 from .._call import multiply
 from .._framework import RESULTS, type_name
-from .._native import result_of
 from . import gradients, grouped
 from .gradients import Inputs
 from .routing import untraced
@@ -95,10 +94,7 @@ def _store(result: Any, to: Any, name: str) -> None:
 def _allocate(*arguments: Any) -> tuple[Any, Any]:
     """The result and aux, which has no elements unless it is kept."""
     inputs = Inputs(*arguments)
-    a, b, dtype = inputs.a, inputs.b, inputs.out_dtype
-    if dtype is None:
-        element = 0, _tensors.TYPE_NAMES[a.dtype], [1], [1], False
-        dtype = _tensors.TYPES[result_of(element, element, None)[1]]
+    a, b, dtype = inputs.a, inputs.b, _tensors.result_type(inputs.a, inputs.out_dtype)
     # The sizes may be symbols. The product itself checks that they agree.
     batch = a.shape[:-2] if b.ndim <= 2 else torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     out = a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), dtype=dtype)

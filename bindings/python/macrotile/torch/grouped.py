@@ -6,7 +6,6 @@ import torch
 
 from .. import _tensors
 from .._call import multiply
-from .._native import result_of
 from .activations import IN_PYTORCH
 from .routing import untraced
 
@@ -59,10 +58,7 @@ def weight_gradient(a: Any, gradient: Any, offsets: Any, weight: Any) -> Any:
 
 
 def _allocate(a: Any, b: Any, offsets: Any, rows: Any, *others: Any) -> Any:
-    dtype = others[-1]
-    if dtype is None:
-        element = 0, _tensors.TYPE_NAMES[a.dtype], [1], [1], False
-        dtype = _tensors.TYPES[result_of(element, element, None)[1]]
+    dtype = _tensors.result_type(a, others[-1])
     groups = offsets.shape if a.ndim == b.ndim else ()
     height = a.shape[-2] if rows is None else rows.shape[0]
     return a.new_empty((*groups, height, b.shape[-1]), dtype=dtype)
