@@ -119,6 +119,7 @@ impl BundleBuilder {
         }
         let mut families = Vec::from_iter(Family::all());
         families.retain(|&family| Library::has_candidates(&catalog, family));
+        families.extend(catalog.own_quantised_families());
         if families.is_empty() {
             return Err(Error::argument("solutions", format!("the files have none for {target}")));
         }

@@ -17,6 +17,11 @@ use macrotile_runtime::{
 
 static SOLUTIONS: Dir = include_dir!("$CARGO_MANIFEST_DIR/solutions");
 static LOGIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/logic");
+/// The solutions files that every architecture has beside its own, and what each holds.
+const SHARED: [(&str, &str); 2] = [
+    ("thin.yaml", "Thin kernels, whose tile is one thread's."),
+    ("quantised.yaml", "Packed weights and block scales."),
+];
 
 /// Opens a device with the built-in catalog and [`user_logic`]. Kernels compile on first use, with
 /// their likely neighbours in the background, and stay in the disk cache.
@@ -46,12 +51,10 @@ fn spare_cores(device: &Device) -> usize {
 /// The shipped solutions for an architecture, as the text of one file.
 pub fn builtin_solutions(arch: Arch) -> String {
     let text = |file: Option<&'static File>| file.and_then(File::contents_utf8).unwrap_or_default();
-    let thin = text(SOLUTIONS.get_file("thin.yaml")).split_once("solutions:\n").unwrap_or_default();
-    format!(
-        "{}\n  # Thin kernels, whose tile is one thread's.\n{}",
-        text(solutions_file(arch)),
-        thin.1
-    )
+    SHARED.into_iter().fold(text(solutions_file(arch)).into(), |all, (file, title)| {
+        let items = text(SOLUTIONS.get_file(file)).split_once("solutions:\n").unwrap_or_default().1;
+        format!("{all}\n  # {title}\n{items}")
+    })
 }
 
 /// An architecture without solutions of its own gets its nearest sibling's, or else the generic ones.
@@ -60,11 +63,12 @@ fn solutions_file(arch: Arch) -> Option<&'static File<'static>> {
     siblings.or_else(|| SOLUTIONS.get_file("generic.yaml"))
 }
 
-/// The shipped solutions and logic for an architecture, with the thin kernels that all have.
+/// The shipped solutions and logic for an architecture, with the solutions that all have.
 pub fn builtin_catalog(arch: Arch) -> Result<Catalog> {
     let own = format!("{arch}.yaml");
     let mut recipes = Vec::new();
-    for file in solutions_file(arch).into_iter().chain(SOLUTIONS.get_file("thin.yaml")) {
+    let shared = SHARED.into_iter().filter_map(|(file, _)| SOLUTIONS.get_file(file));
+    for file in solutions_file(arch).into_iter().chain(shared) {
         recipes.extend(source("solutions", file).unchecked_recipes()?);
     }
     let parts = LOGIC.get_dir(arch.to_string()).into_iter().flat_map(Dir::files);
@@ -135,7 +139,7 @@ fn is_yaml(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Family, Solution};
+    use crate::{DType, Family, Op, Selector, Solution, Trans};
 
     #[test]
     fn the_json_table_is_what_the_checking_reader_makes_of_it() {
@@ -143,10 +147,26 @@ mod tests {
         assert_eq!(json_logic(file).unwrap(), source("logic", file).logic(Arch::SM_90).unwrap());
     }
 
+    #[test]
+    fn every_quantised_family_has_tiles_on_every_architecture() {
+        for arch in Arch::SHIPPED.into_iter().chain(Arch::OTHER_AMD) {
+            let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
+            let inputs = [DType::F16, DType::F8E4M3Fnuz];
+            let plain = inputs.map(|input| Family::new(input, Trans(Op::T, Op::N)));
+            for family in
+                plain.into_iter().flat_map(Family::variants).filter(|it| it.is_quantised())
+            {
+                let tiles =
+                    selector.candidates(family).iter().filter(|it| !it.solution.is_edge_kernel());
+                assert!(tiles.count() > 0, "{family} on {arch}");
+            }
+        }
+    }
+
     /// Start-up skips these checks, so that it pays only for the families in use.
     #[test]
     fn every_shipped_solution_makes_a_kernel() {
-        for file in SOLUTIONS.files() {
+        for file in SOLUTIONS.files().filter(|file| !file.path().ends_with("quantised.yaml")) {
             let own = file.path().file_stem().and_then(|stem| stem.to_str()?.parse().ok());
             let strangers = [Arch::Gfx(0x700), Arch::Gfx(0x1300), Arch::Sm(75), Arch::Sm(86)];
             for arch in own.map_or(strangers.to_vec(), |arch| vec![arch]) {

@@ -10,7 +10,7 @@ use std::{collections::HashMap, process::ExitCode};
 use clap::Parser;
 use listing::MainLoop;
 use macrotile::{
-    Arch, Family, Grouping, Kernel, Parameters, Result, Solution, builtin_catalog,
+    Arch, Family, Grouping, Kernel, Op, Parameters, Result, Solution, Trans, builtin_catalog,
     generator::Library,
 };
 use survey::{Compiled, main_targets, random_tiles, survey};
@@ -38,6 +38,9 @@ struct Flags {
     /// Take their grouped twins
     #[arg(long)]
     grouped: bool,
+    /// Take the quantised kernels of layers, which are TN
+    #[arg(long)]
+    quantised: bool,
     /// Take 200 random tiles from this seed, in place of the built-in kernels
     #[arg(long, value_name = "SEED")]
     random: Option<u64>,
@@ -58,9 +61,12 @@ struct Row {
 
 fn built_in_kernels(flags: &Flags) -> Result<Vec<(Arch, Kernel)>> {
     let families = Family::all().flat_map(Family::variants).filter(|family| {
-        family.gating.is_none() != flags.gated && family.grouping.is_none() != flags.grouped
+        family.gating.is_none() != flags.gated
+            && family.grouping.is_none() != flags.grouped
+            && family.is_quantised() == flags.quantised
+            && (!flags.quantised || family.trans == Trans(Op::T, Op::N))
     });
-    let families = Vec::from_iter(families.filter(|family| family.validate().is_ok()));
+    let families = Vec::from_iter(families);
     let mut kernels = Vec::new();
     for arch in main_targets().chain(Arch::OTHER_AMD) {
         let library = Library::for_families(arch.into(), builtin_catalog(arch)?, &families);

@@ -1,6 +1,8 @@
 //! The runtime's vocabulary, as YAML spells it.
 
-use macrotile_runtime::{Arch, DType, Grouping, InstructionChoice, MainLoop, Parameters, Trans};
+use macrotile_runtime::{
+    Arch, DType, Grouping, InstructionChoice, MainLoop, Parameters, Quantisation, Trans,
+};
 
 use crate::{
     source::Parsed,
@@ -12,6 +14,7 @@ from_node! {
     DType => |node| node.word(),
     Trans => |node| node.word(),
     Grouping => |node| node.word(),
+    Quantisation => |node| node.word(),
     InstructionChoice => |node| node.word(),
     MainLoop => |node| match node.as_text().map(str::to_ascii_lowercase).as_deref() {
         Some("staged") => Ok(MainLoop::Staged),

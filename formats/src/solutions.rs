@@ -1,6 +1,8 @@
 //! Macrotile's own solutions files.
 
-use macrotile_runtime::{Arch, DType, Family, Grouping, Parameters, Recipe, Solution, Trans};
+use macrotile_runtime::{
+    Arch, DType, Family, Grouping, Parameters, Quantisation, Recipe, Solution, Trans,
+};
 
 use crate::{
     found::Solutions,
@@ -11,7 +13,7 @@ use crate::{
 };
 
 const FORMAT: u32 = 1;
-const FAMILY_KEYS: [&str; 4] = ["type", "output", "trans", "grouping"];
+const FAMILY_KEYS: [&str; 6] = ["type", "output", "trans", "grouping", "mixed", "quantisation"];
 
 /// One item of `solutions`, with its lists multiplied out.
 struct Fork<'n, 'a> {
@@ -116,13 +118,15 @@ fn forks<'n, 'a>(root: &'n Node<'a>, found: &mut Gathered) -> Parsed<Vec<Fork<'n
     nodes.iter().map(fork).collect()
 }
 
-/// What a file or one of its solutions says about types, transposes and groups.
+/// What a file or one of its solutions says about types, transposes, groups and quantisation.
 struct FamilyChoices {
     inputs: Option<Vec<DType>>,
     /// Empty for each type's default.
     outputs: Option<Vec<DType>>,
     trans: Option<Vec<Trans>>,
     groupings: Option<Vec<Grouping>>,
+    mixed: Option<Vec<bool>>,
+    quantisations: Option<Vec<Quantisation>>,
 }
 
 impl FamilyChoices {
@@ -138,10 +142,12 @@ impl FamilyChoices {
             outputs,
             trans: distinct(node, "trans")?,
             groupings: distinct(node, "grouping")?,
+            mixed: distinct(node, "mixed")?,
+            quantisations: distinct(node, "quantisation")?,
         })
     }
 
-    /// What is left out comes from `shared`, and failing that means all, or no groups.
+    /// What is left out comes from `shared`, and failing that means all, or else none.
     fn families(&self, shared: &Self) -> Vec<Family> {
         let inputs = self.inputs.as_deref().or(shared.inputs.as_deref()).unwrap_or(&DType::INPUTS);
         let outputs = self.outputs.as_deref().or(shared.outputs.as_deref());
@@ -161,7 +167,16 @@ impl FamilyChoices {
         let grouped = |family: Family| {
             groupings.unwrap_or(&[Grouping::None]).iter().map(move |&it| family.with_grouping(it))
         };
-        families.into_iter().flat_map(grouped).collect()
+        let mixes = self.mixed.as_deref().or(shared.mixed.as_deref()).unwrap_or(&[false]);
+        let mixed = |family: Family| mixes.iter().map(move |&mixed| Family { mixed, ..family });
+        let kinds = self.quantisations.as_deref().or(shared.quantisations.as_deref());
+        let quantised = |family: Family| {
+            kinds
+                .unwrap_or(&[Quantisation::None])
+                .iter()
+                .map(move |&it| family.with_quantisation(it))
+        };
+        families.into_iter().flat_map(grouped).flat_map(mixed).flat_map(quantised).collect()
     }
 }
 

@@ -3,10 +3,13 @@
 use std::array;
 
 use macrotile_runtime::{
-    Activation, Arch, Axis, Coefficient, Complex64, DType, Error, Gating, Isa, Matrix, Op, Problem,
-    Scaling,
+    Activation, Arch, Axis, Coefficient, Complex64, DType, Error, Gating, Isa, Matrix, Op, Packing,
+    Problem, Scaling,
 };
 use serde::{Serialize, Serializer};
+
+/// Why another library's pair of input types is refused.
+pub(crate) const UNMIXED: &str = "inputs do not mix, but for e4m3 with e5m2";
 
 /// One row of a problem list. It serialises with the list's column names.
 #[derive(Clone, Debug, PartialEq)]
@@ -106,6 +109,8 @@ struct Row<'a> {
     stride_scale_a: Option<u32>,
     stride_scale_b: Option<u32>,
     group_sizes: Option<String>,
+    type_b: Option<DType>,
+    packing: Option<Packing>,
 }
 
 /// A number if it is real, and otherwise text such as `1-2i`.
@@ -167,6 +172,8 @@ impl Serialize for Workload {
             stride_scale_a: groups.map(|groups| groups.scale_strides[0]),
             stride_scale_b: groups.map(|groups| groups.scale_strides[1]),
             group_sizes: (!sizes.is_empty()).then(|| sizes.join(" ")),
+            type_b: Some(self.problem.b.dtype).filter(|&dtype| dtype != input),
+            packing: self.problem.a.packing,
         };
         row.serialize(serializer)
     }

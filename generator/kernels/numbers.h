@@ -14,11 +14,30 @@ struct bf16 {
 
 template <u32 FractionBits, u32 Bias, bool Fnuz> struct Float8 {
     u8 bits;
+
+    // Rounds to nearest even. What is past the largest finite value, infinity too, becomes that.
+    MT_DEVICE static Float8 nearest(f32 x) {
+        constexpr u32 largest = Fnuz ? 0x7f : FractionBits == 3 ? 0x7e : 0x7b;
+        constexpr u32 bias_change = 127 - Bias;
+        if (x != x) return {Fnuz ? 0x80 : 0x7f};
+        // In a sum with this, an f32's last bit is worth the smallest subnormal.
+        const f32 aligner = bit_cast<f32>((bias_change + 24 - FractionBits) << 23);
+        const f32 size = magnitude(x), smallest_normal = bit_cast<f32>((bias_change + 1) << 23);
+        const u32 normal = round_bits<23 - FractionBits>(size) - (bias_change << FractionBits);
+        const u32 code =
+            size < smallest_normal ? u8(bit_cast<u32>(size + aligner)) : least(normal, largest);
+        // FNUZ spends the negative zero on its NaN.
+        return {u8(x < 0 && code ? code | 0x80 : code)};
+    }
 };
 using f8e4m3 = Float8<3, 7, false>;
 using f8e5m2 = Float8<2, 15, false>;
 using f8e4m3fnuz = Float8<3, 8, true>;
 using f8e5m2fnuz = Float8<2, 16, true>;
+
+template <class T> constexpr bool is_float8 = false;
+template <u32 FractionBits, u32 Bias, bool Fnuz>
+constexpr bool is_float8<Float8<FractionBits, Bias, Fnuz>> = true;
 
 // Laid out like hipFloatComplex and hipDoubleComplex, but aligned only as its parts are.
 template <class Real> struct Complex {
@@ -67,6 +86,7 @@ template <class To, class From> MT_DEVICE To convert(From from) {
         const auto x = value_of(from);
         if constexpr (same<To, f16>) return {single_to_half(x)};
         else if constexpr (same<To, bf16>) return {single_to_bfloat(x)};
+        else if constexpr (is_float8<To>) return To::nearest(x);
         else if constexpr (same<To, tf32>) return {bit_cast<f32>(round_bits<13>(x) << 13)};
         else if constexpr ((same<To, i32> || same<To, i8>) && !same<From, i8>) {
             const f64 limit = same<To, i8> ? 0x1p7 : 0x1p31;

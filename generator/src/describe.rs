@@ -1,7 +1,7 @@
 //! The comment at the top of a source: what the kernel computes, and what it requires.
 
 use macrotile_runtime::{
-    Activation, DType, Design, Gating, Grouping, Kernel, Solution, Standalone, Target,
+    Activation, DType, Design, Gating, Grouping, Kernel, Quantisation, Solution, Standalone, Target,
 };
 
 /// The lines for a kernel's own source. They hold for every solution that shares the kernel.
@@ -100,6 +100,14 @@ fn computes(kernel: &Kernel, solution: &Solution, target: Target) -> Vec<String>
     }
     if family.grouping == Grouping::Gathered {
         lines.push("B's columns are taken by index.".into());
+    }
+    if family.mixed {
+        lines.push(format!("B alone is in {}.", family.input_b()));
+    }
+    match family.quantisation {
+        Quantisation::None => {}
+        Quantisation::Blocks => lines.push("A and B have a scale for each 128 of k.".into()),
+        Quantisation::Packed(format) => lines.push(format!("A is decoded from lines of {format}.")),
     }
     if input != family.input {
         lines.push(format!("A and B are {input} slices of {} matrices.", family.input));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use macrotile_runtime::{DType, Instruction, Isa, LaneMap, Staged, Target, Tma};
+use macrotile_runtime::{DType, Family, Instruction, Isa, LaneMap, Staged, Target, Tma};
 use serde_json::{Value, json};
 
 /// The values for `instruction.tera`.
@@ -17,7 +17,7 @@ pub(crate) fn staged(staged: &Staged, target: Target) -> Value {
         LaneMap::Fma => json!({"form": "none"}),
         _ if target.emulated => {
             let operand = DType::INPUTS.iter().position(|&input| input == operand);
-            json!({"form": "emulated", "identity": [operand, m, n, k]})
+            json!({"form": "emulated", "identity": [operand, u32::from(instruction.mixed), m, n, k]})
         }
         LaneMap::MmaSync => mma_sync(instruction, sums, [words_a, words_b]),
         _ => amd_builtin(instruction, target.arch.isa(), words_b),
@@ -44,12 +44,16 @@ fn amd_builtin(instruction: Instruction, isa: Isa, words: u32) -> Value {
         (_, 2) if !wmma => "long".into(),
         _ => format!("Vector<int, {words}>"),
     };
-    let dtype = match operand {
+    let name = |dtype| match dtype {
         Tf32 => "xf32",
-        F8E4M3 | F8E4M3Fnuz => "fp8_fp8",
-        F8E5M2 | F8E5M2Fnuz => "bf8_bf8",
+        F8E4M3 | F8E4M3Fnuz => "fp8",
+        F8E5M2 | F8E5M2Fnuz => "bf8",
         I8 if wmma => "iu8",
         other => other.name(),
+    };
+    let dtype = match operand.is_fp8() {
+        true => format!("{}_{}", name(operand), name(instruction.operand_b())),
+        false => name(operand).into(),
     };
     let [a, b] = ["bit_cast<Raw>(a)", "bit_cast<Raw>(b)"];
     let (opcode, arguments) = if wmma {
@@ -119,11 +123,14 @@ fn mma_sync(instruction: Instruction, sums: u32, words: [u32; 2]) -> Value {
 }
 
 /// The values for `wgmma.tera`.
-pub(crate) fn wgmma(tma: &Tma, input: DType) -> Value {
+pub(crate) fn wgmma(tma: &Tma, family: Family) -> Value {
+    let input = family.input;
     let depth = 32 / input.bytes();
     let [a, b] = tma.operands.each_ref().map(|operand| u32::from(!operand.k_major));
     let (tall, wide) = if tma.swapped { (a, b) } else { (b, a) };
-    let (sum, operand) = (ptx_type(input.compute()), ptx_type(input));
+    let (sum, [of_a, of_b]) = (ptx_type(input.compute()), [input, family.input_b()].map(ptx_type));
+    // The instruction's first operand is the tall one.
+    let operands = if tma.swapped { format!("{of_a}.{of_b}") } else { format!("{of_b}.{of_a}") };
     let shape = |width: u32| {
         let sums = width / 2;
         let (tall_list, wide_index) = match tma.register_transpose {
@@ -132,7 +139,7 @@ pub(crate) fn wgmma(tma: &Tma, input: DType) -> Value {
         };
         json!({
             "width": width,
-            "opcode": format!("wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{sum}.{operand}.{operand}"),
+            "opcode": format!("wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{sum}.{operands}"),
             "placeholders": format!("{}, {tall_list}, %{wide_index}", register_list(0..sums)),
             "keep": wide_index + 1,
             // Floats take each operand's sign, and 16-bit ones whether each is transposed.

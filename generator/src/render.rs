@@ -99,7 +99,7 @@ impl Source {
 
     /// Generates what a main loop includes, and returns its file.
     fn choose_loop(&mut self, solution: &Solution) -> Result<&'static str> {
-        let input = solution.loop_family().input;
+        let family = solution.loop_family();
         match &solution.design {
             Design::Staged(staged) => {
                 self.generate(
@@ -114,10 +114,10 @@ impl Source {
                 Err(Error::NoKernel("the emulator has no TMA or wgmma".into()))
             }
             Design::Tma(tma) => {
-                let multiply = if input.real() == DType::F64 {
+                let multiply = if family.input.real() == DType::F64 {
                     "multiply/mma_f64.h"
                 } else {
-                    self.generate("instruction.h", "wgmma", &instruction::wgmma(tma, input))?;
+                    self.generate("instruction.h", "wgmma", &instruction::wgmma(tma, family))?;
                     if solution.is_sliced() {
                         "multiply/wgmma_slices.h"
                     } else if tma.register_transpose {

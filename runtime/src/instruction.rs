@@ -26,12 +26,14 @@ pub enum LaneMap {
 /// One wave-wide product of an m x k and a k x n matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Instruction {
-    /// The type of A and B as the instruction reads them.
+    /// The type of A as the instruction reads it, and of B unless they are `mixed`.
     pub operand: DType,
     /// m, n and k.
     pub shape: [u32; 3],
     /// Where the elements are.
     pub lanes: LaneMap,
+    /// Whether it reads B as the [other 8-bit float](DType::other_fp8).
+    pub mixed: bool,
 }
 
 /// For each family: operand types, then shapes in order of preference.
@@ -116,7 +118,12 @@ impl Instruction {
             let f64_mfma = family == LaneMap::Mfma && operand == DType::F64;
             let lanes = if f64_mfma { LaneMap::MfmaF64 } else { family };
             let rows = rows.iter().filter(move |(types, _)| types.contains(&operand));
-            rows.flat_map(|row| row.1).map(move |&shape| Self { operand, shape, lanes })
+            rows.flat_map(|row| row.1).map(move |&shape| Self {
+                operand,
+                shape,
+                lanes,
+                mixed: false,
+            })
         })
     }
 
@@ -124,7 +131,7 @@ impl Instruction {
     pub fn fma(arch: Arch, input: DType) -> Self {
         let side = 16 / input.compute().bytes() as u32;
         let shape = [8 * side, arch.wave_size() / 8 * side, 1];
-        Self { operand: input.compute().real(), shape, lanes: LaneMap::Fma }
+        Self { operand: input.compute().real(), shape, lanes: LaneMap::Fma, mixed: false }
     }
 
     /// The same square of sums from packed dot products, where they are the best that `arch` has
@@ -137,7 +144,13 @@ impl Instruction {
             operand,
             shape,
             lanes: LaneMap::Fma,
+            mixed: false,
         })
+    }
+
+    /// The type of B as the instruction reads it.
+    pub fn operand_b(self) -> DType {
+        self.operand.other_fp8().filter(|_| self.mixed).unwrap_or(self.operand)
     }
 
     /// Whether this is one of [`Self::dot`].

@@ -20,6 +20,7 @@ mod select;
 mod solution;
 mod store;
 pub mod warnings;
+mod weights;
 
 pub use arch::{Arch, Footprint, Isa, Limits, Target};
 pub use arithmetic::Arithmetic;
@@ -54,10 +55,11 @@ pub use problem::{
     dtype::DType,
     epilogue::{Activation, Axis, BiasVector, Epilogue, Gate, Gating},
     factor::{Factor, Op, Scaling, Trans},
-    family::Family,
+    family::{Family, Quantisation},
     groups::{Cut, Grouping, Groups},
     layout::{Batching, Layout, Matrix},
     operands::{Coefficient, Operands},
+    packing::{Packing, WeightFormat},
     product::Problem,
     region::Region,
 };
@@ -77,6 +79,7 @@ pub use store::{
     files::{Store, write_atomically},
     manifest::{BundleTarget, Manifest},
 };
+pub use weights::PackedLines;
 
 /// The raw layer under [`Device`], for tools and for test doubles.
 pub mod backend {

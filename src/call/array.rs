@@ -1,6 +1,8 @@
 //! An array of any rank, by its shape and strides.
 
-use macrotile_runtime::DType;
+use std::borrow::Cow;
+
+use macrotile_runtime::{DType, Packing};
 
 /// An array at an address that nothing checks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +17,9 @@ pub struct RawArray {
     pub strides: Vec<i64>,
     /// Whether each element is conjugated as it is read.
     pub conjugate: bool,
+    /// If it is a packed weight, how. Its shape then ends in k and n, and its strides count bytes.
+    /// The one along k is 1.
+    pub packing: Option<Packing>,
 }
 
 impl RawArray {
@@ -24,7 +29,17 @@ impl RawArray {
             shape[axis + 1..].iter().fold(1, |count: i64, &side| count.saturating_mul(side as i64))
         };
         let strides = (0..shape.len()).map(stride).collect();
-        Self { address, dtype, shape: shape.into(), strides, conjugate: false }
+        Self { address, dtype, shape: shape.into(), strides, conjugate: false, packing: None }
+    }
+
+    /// What lies in memory: for a packed weight, an array of bytes, and for any other, itself.
+    pub(crate) fn storage(&self) -> Cow<'_, Self> {
+        let Some(packing) = self.packing else { return Cow::Borrowed(self) };
+        let mut bytes = Self { dtype: DType::I8, packing: None, ..self.clone() };
+        if let Some(k) = self.shape.len().checked_sub(2) {
+            (bytes.shape[k], bytes.strides[k]) = (packing.line_bytes(self.shape[k]), 1);
+        }
+        Cow::Owned(bytes)
     }
 
     /// The same elements repeated to `shape`, if NumPy's rule allows it. Axes of length 1 get a
@@ -69,6 +84,9 @@ impl RawArray {
 
     /// The bytes from the first element to just past the last. No stride may be negative.
     pub(crate) fn span_bytes(&self) -> u64 {
+        if self.packing.is_some() {
+            return self.storage().span_bytes();
+        }
         if self.shape.contains(&0) {
             return 0;
         }

@@ -1,20 +1,20 @@
 //! A product of arrays with NumPy's rules for shapes: vectors, broadcasting and batch axes.
 
-use macrotile_runtime::{Activation, Axis, Complex64};
+use macrotile_runtime::{Activation, Axis, Complex64, Error, Scaling};
 
 use crate::call::{
     array::RawArray,
     array_groups::{ArrayGroups, grouped_result},
+    array_scales::ArrayScales,
     operand::{Operand, PerOperand, Rejection},
 };
-
-/// The length along k, and for B also along n, that one block scale covers.
-const SCALE_BLOCK: u64 = 128;
 
 /// A [`RawGemm`](crate::RawGemm) of arrays of any rank, as in `numpy.matmul`.
 ///
 /// C and the biases broadcast to the result, and a gate has B's shape. A's scales broadcast to
-/// `(..., m, 1)`, and those of B and the gate to `(..., 1, n)`.
+/// `(..., m, 1)`, and those of B and the gate to `(..., 1, n)`. For 8-bit floats, they may instead
+/// be block scales, with `ceil(k / 128)` in place of that 1, and m or n perhaps divided likewise.
+/// B and a gate may be packed weights.
 ///
 /// With [`Operand::Offsets`] it is grouped, as in `torch._grouped_mm`. A bias or a scale may then
 /// have a first axis for the groups.
@@ -110,11 +110,18 @@ impl ArrayGemm {
         let n = if is_vector[1] { 1 } else { b[b.len() - 1] };
         let k = a[a.len() - 1];
 
+        let scales = ArrayScales::new(self, [m, n, k]);
         let mut arrays = PerOperand::default();
         for (operand, given) in self.arrays() {
             let wrong = |rule: String| {
                 Rejection::Shape(format!("{operand} has shape {:?}, {rule}", given.shape))
             };
+            let may_be_packed =
+                matches!(operand, Operand::B | Operand::Gate) && given.shape.len() > 1;
+            if given.packing.is_some() && !may_be_packed {
+                let rule = "only b and gate can be packed weights, with two axes or more";
+                return Err(Error::argument(operand.name(), rule).into());
+            }
             let exact = match operand {
                 Operand::Out | Operand::Aux => &result,
                 Operand::Gate => b,
@@ -132,27 +139,22 @@ impl ArrayGemm {
             let (sides, lacks) = match operand {
                 Operand::A => ([m, k], [is_vector[0], false]),
                 Operand::B | Operand::Gate => ([k, n], [false, is_vector[1]]),
-                Operand::ScaleA => ([m, 1], [false; 2]),
-                Operand::ScaleB | Operand::GateScale => ([1, n], [false; 2]),
-                Operand::Alpha | Operand::Beta if given.count() != 1 => {
+                Operand::ScaleA => (scales.sides(0), [false; 2]),
+                Operand::ScaleB | Operand::GateScale => (scales.sides(1), [false; 2]),
+                _ if operand.is_scalar() && given.count() != 1 => {
                     return Err(wrong("and must have one element".into()));
                 }
-                Operand::Alpha | Operand::Beta => ([1, 1], [false; 2]),
+                _ if operand.is_scalar() => ([1, 1], [false; 2]),
                 _ => ([m, n], is_vector),
             };
             (0..2).filter(|after| lacks[1 - after]).for_each(|after| array.insert_axis(after));
             let shape = [batch, &sides].concat();
             array.squeeze_to(shape.len());
             // Only scales can still be wrong.
-            arrays[operand as usize] = Some(array.broadcast(&shape).ok_or_else(|| {
-                let rows = if operand == Operand::ScaleA { m } else { k.div_ceil(SCALE_BLOCK) };
-                let columns = if operand == Operand::ScaleA { k } else { n }.div_ceil(SCALE_BLOCK);
-                let hint = match given.shape.ends_with(&[rows, columns]) {
-                    true => "block scales are not supported",
-                    false => "that does not broadcast",
-                };
-                wrong(format!("and {hint}: give one value, or {sides:?}"))
-            })?);
+            arrays[operand as usize] =
+                Some(array.broadcast(&shape).ok_or_else(|| {
+                    wrong(scales.advice(usize::from(operand != Operand::ScaleA)))
+                })?);
         }
         // A C that is not read had to be valid, but its place and layout do not matter.
         if !self.reads_c() {
@@ -162,7 +164,7 @@ impl ArrayGemm {
         if result.contains(&0) {
             arrays.iter_mut().flatten().for_each(|array: &mut RawArray| array.strides.fill(0));
         }
-        Ok(Broadcast { arrays, is_vector, groups: None })
+        Ok(Broadcast { arrays, is_vector, block_scalings: scales.blocks, groups: None })
     }
 }
 
@@ -172,6 +174,8 @@ pub(super) struct Broadcast {
     arrays: PerOperand<Option<RawArray>>,
     /// Whether A lacked the axis of rows, and B that of columns.
     is_vector: [bool; 2],
+    /// The kinds of A's scales and of B's, if they are block scales.
+    pub block_scalings: Option<[Scaling; 2]>,
     /// With these, the arrays have no batch axes.
     pub groups: Option<Box<ArrayGroups>>,
 }
@@ -198,6 +202,13 @@ impl Broadcast {
 
     /// Asks for a copy of an array. A vector's has a value for each index `along` an axis.
     pub fn needs_copy(&self, operand: Operand, along: Option<Axis>) -> Rejection {
+        let expanded =
+            [Axis::Row, Axis::Column].map(|axis| operand.is_matrix() || along == Some(axis));
+        self.copy_expanded(operand, expanded)
+    }
+
+    /// The same, given whether the copy has a value for each row, and for each column.
+    fn copy_expanded(&self, operand: Operand, expanded: [bool; 2]) -> Rejection {
         let Some(array) = self.get(operand) else {
             let index = self.whole(operand).map(|it| Rejection::Layout(operand, it.shape.clone()));
             return index.unwrap_or_else(|| self.needs_copy(Operand::Out, None));
@@ -205,9 +216,8 @@ impl Broadcast {
         let rows = array.shape.len() - 2;
         let mut shape = array.shape.clone();
         for (axis, side) in shape.iter_mut().enumerate() {
-            let is_expanded = operand.is_result()
-                || (operand.is_matrix() && axis >= rows)
-                || along.is_some_and(|along| axis == rows + along as usize);
+            let is_expanded = (operand.is_result() && !operand.is_scalar())
+                || (axis >= rows && expanded[axis - rows]);
             if array.strides[axis] == 0 && !is_expanded {
                 *side = 1.min(*side);
             }
@@ -224,6 +234,16 @@ impl Broadcast {
             Some(groups) => Rejection::Layout(operand, groups.copy_shape(operand, shape)),
             None => Rejection::Layout(operand, shape),
         }
+    }
+
+    /// Asks for a whole copy of the first of two arrays that is not row-major, so that in the end
+    /// they have the same strides.
+    pub fn needs_like_copies(&self, [first, second]: [Operand; 2]) -> Rejection {
+        let is_row_major = self.get(first).is_some_and(|array| {
+            let ([rows, columns], [down, across]) = array.matrix_axes();
+            (rows <= 1 || down == columns as i64) && (columns <= 1 || across == 1)
+        });
+        self.copy_expanded(if is_row_major { second } else { first }, [true; 2])
     }
 
     /// The axis along which these vectors vary, if any does. Each must be contiguous along it.

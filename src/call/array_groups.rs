@@ -96,7 +96,8 @@ impl ArrayGroups {
                     arrays[operand as usize] = None;
                     continue;
                 }
-                Operand::Alpha | Operand::Beta | Operand::C if cut != Cut::K => false,
+                _ if operand.is_scalar() => false,
+                Operand::C if cut != Cut::K => false,
                 Operand::Bias | Operand::GateBias | Operand::ScaleB | Operand::GateScale
                     if array.shape == [count, n] =>
                 {

@@ -52,6 +52,10 @@ impl Folded {
                     matrix.sides[0] *= entries;
                 }
             }
+            if let Some([line_stride, _]) = &mut gemm.block_strides[0] {
+                let rows = gemm.d.sides[0] / entries;
+                *line_stride = (strides[Operand::ScaleA as usize] as u64 / rows) as u32;
+            }
         }
         // The entries of a strided batch share their biases and scales.
         let shares_vectors = |&axis: &usize| {
@@ -66,7 +70,8 @@ impl Folded {
         }
         for (_, strides) in &mut outer {
             for (stride, operand) in strides.iter_mut().zip(Operand::ALL) {
-                *stride *= arrays.get(operand).map_or(0, |array| array.dtype.bytes() as i64);
+                *stride *=
+                    arrays.get(operand).map_or(0, |array| array.storage().dtype.bytes() as i64);
             }
         }
         let spans = Operand::ALL.map(|it| arrays.whole(it).map_or(0, |array| array.span_bytes()));
@@ -103,7 +108,7 @@ impl Folded {
         offsets(&self.outer).skip(1).try_for_each(|offsets| {
             let address = |it: Operand| addresses[it as usize] + offsets[it as usize] as u64;
             let (problem, operands) = self.lower(address, scalars)?;
-            Ok(run(&problem, &operands)?)
+            Ok(run(&problem, &Operands { raises_amax: true, ..operands })?)
         })
     }
 
@@ -137,6 +142,8 @@ impl Folded {
             scale_a: scale(self.gemm.scale_a, Operand::ScaleA),
             scale_b: scale(self.gemm.scale_b, Operand::ScaleB),
             gate_scale: scale(self.gemm.gate_scale, Operand::GateScale),
+            scale_d: address(Operand::ScaleOut),
+            amax: address(Operand::Amax),
             groups: self.groups().map(|groups| groups.at(&address)),
             ..self.gemm
         };
@@ -164,10 +171,16 @@ impl Folded {
             if addresses[operand as usize] & (array.dtype.real().bytes() as u64 - 1) != 0 {
                 return Err(self.arrays.needs_copy(operand, None));
             }
-            for result in [Operand::Aux, Operand::Out].into_iter().filter(|&it| it != operand) {
+            for result in
+                [Operand::Aux, Operand::Out, Operand::Amax].into_iter().filter(|&it| it != operand)
+            {
                 let (own, written) = (span(operand), span(result));
                 if own.start.max(written.start) >= own.end.min(written.end) {
                     continue;
+                }
+                if result == Operand::Amax || operand == Operand::Amax {
+                    let other = if result == Operand::Amax { operand } else { result };
+                    return Err(Error::argument("amax", format!("it overlaps {other}")).into());
                 }
                 let has_same_start = own.start == written.start;
                 let region = |matrix| problem.region(matrix, operands.address(problem, matrix));
@@ -196,6 +209,10 @@ impl Folded {
         let Error::Argument { argument, .. } = &error else { return error.into() };
         let (input, is_gated) = (self.gemm.a.dtype, self.gemm.gate.is_some());
         let operand = match *argument {
+            // No copy could be packed.
+            "b" | "ldb" | "gate" | "ld_gate" if self.gemm.b.packing.is_some() => {
+                return error.into();
+            }
             "a" | "lda" => Operand::A,
             "b" | "ldb" => Operand::B,
             "c" | "ldc" if !is_gated => Operand::C,
@@ -213,7 +230,7 @@ fn check_strides(arrays: &Broadcast) -> Result<(), Rejection> {
         let Some(array) = arrays.get(operand) else { continue };
         if (array.conjugate && !matches!(operand, Operand::A | Operand::B))
             || array.strides.iter().any(|&stride| stride < 0)
-            || (operand.is_result() && !array.is_distinct())
+            || (operand.is_result() && !operand.is_scalar() && !array.is_distinct())
         {
             return Err(arrays.needs_copy(operand, None));
         }
@@ -234,7 +251,7 @@ fn one_entry(product: &ArrayGemm, arrays: &Broadcast) -> Result<RawGemm, Rejecti
             return Some(RawMatrix::new(0, dtype, sides, [sides[1], 1]));
         }
         let plain = RawMatrix::new(0, dtype, sides, strides.map(|stride| stride as u64));
-        Some(RawMatrix { conjugate: array.conjugate, ..plain })
+        Some(RawMatrix { conjugate: array.conjugate, packing: array.packing, ..plain })
     };
     let [a, b, d] = [Operand::A, Operand::B, Operand::Out]
         .map(|operand| matrix(operand).expect("a broadcast product has its factors and result"));
@@ -255,29 +272,57 @@ fn one_entry(product: &ArrayGemm, arrays: &Broadcast) -> Result<RawGemm, Rejecti
     };
     let bias = |operand| Bias::new(has(operand).then_some(bias_axis), 0);
 
-    // With one row in each entry, the entries' scales can be those of a taller product's rows.
-    let varies = |operand| arrays.get(operand).is_some_and(|it| it.strides.iter().any(|&s| s != 0));
-    let a_has_vector =
-        arrays.vector_axis(&[Operand::ScaleA])?.is_some() || (m == 1 && varies(Operand::ScaleA));
-    let b_has_vector = arrays.vector_axis(&[Operand::ScaleB, Operand::GateScale])?.is_some();
-    let scale = |operand, is_vector| match (has(operand), is_vector) {
-        (false, _) => Scale::None,
-        (true, false) => Scale::PerTensor(0),
-        (true, true) => Scale::PerRow(0),
+    let (scalings, block_strides) = match arrays.block_scalings {
+        Some(scalings) => (scalings, block_strides(arrays)?),
+        None => (vector_scalings(arrays, m)?, [None; 2]),
+    };
+    let scale = |operand, side: usize| match has(operand) {
+        true => Scale::new(scalings[side], 0),
+        false => Scale::None,
     };
     Ok(RawGemm {
         c: matrix(Operand::C).unwrap_or(d),
         bias: bias(Operand::Bias),
         bias_dtype: arrays.get(Operand::Bias).map_or(d.dtype, |bias| bias.dtype),
         activation: product.activation,
-        scale_a: scale(Operand::ScaleA, a_has_vector),
-        scale_b: scale(Operand::ScaleB, b_has_vector),
+        scale_a: scale(Operand::ScaleA, 0),
+        scale_b: scale(Operand::ScaleB, 1),
+        block_strides,
         gate: matrix(Operand::Gate).map(|matrix| RawGate { side: Side::B, matrix }),
         gate_bias: bias(Operand::GateBias),
-        gate_scale: scale(Operand::GateScale, b_has_vector),
+        gate_scale: scale(Operand::GateScale, 1),
         aux: matrix(Operand::Aux),
         ..RawGemm::new(a, b, d)
     })
+}
+
+/// Whether the scales of A, and of B, are vectors or single values, in a product of m rows.
+fn vector_scalings(arrays: &Broadcast, m: u64) -> Result<[Scaling; 2], Rejection> {
+    // With one row in each entry, the entries' scales can be those of a taller product's rows.
+    let varies = |operand| arrays.get(operand).is_some_and(|it| it.strides.iter().any(|&s| s != 0));
+    let a_has_vector =
+        arrays.vector_axis(&[Operand::ScaleA])?.is_some() || (m == 1 && varies(Operand::ScaleA));
+    let b_has_vector = arrays.vector_axis(&[Operand::ScaleB, Operand::GateScale])?.is_some();
+    Ok([a_has_vector, b_has_vector].map(|is| if is { Scaling::Vector } else { Scaling::Tensor }))
+}
+
+/// The strides of block scales, across lines and along k. The gate's must be those of B's.
+fn block_strides(arrays: &Broadcast) -> Result<[Option<[u32; 2]>; 2], Rejection> {
+    let strides = |operand| {
+        let Some(array) = arrays.get(operand) else { return Ok(None) };
+        match array.matrix_axes().1.map(u32::try_from) {
+            [Ok(lines), Ok(along_k)] if operand == Operand::ScaleA => Ok(Some([lines, along_k])),
+            [Ok(along_k), Ok(lines)] => Ok(Some([lines, along_k])),
+            _ => Err(arrays.needs_copy(operand, None)),
+        }
+    };
+    let (of_a, of_b) = (strides(Operand::ScaleA)?, strides(Operand::ScaleB)?);
+    if let (Some(own), Some(gates)) = (of_b, strides(Operand::GateScale)?)
+        && own != gates
+    {
+        return Err(arrays.needs_like_copies([Operand::ScaleB, Operand::GateScale]));
+    }
+    Ok([of_a, of_b])
 }
 
 /// The batch axes, with neighbours merged where every array allows. An absent C follows D.
@@ -321,7 +366,12 @@ fn continues_rows(gemm: &RawGemm, (_, strides): &BatchAxis) -> bool {
             Operand::GateBias => {
                 stride == vector_stride(gemm.gate_bias.split().0 == Some(Axis::Row))
             }
-            Operand::ScaleA => stride == vector_stride(gemm.scale_a.split().0 == Scaling::Vector),
+            Operand::ScaleA => match (gemm.scale_a.split().0, gemm.block_strides[0]) {
+                (Scaling::Block128x128, _) => false,
+                (_, Some(_)) if rows == 1 => u32::try_from(stride).is_ok(),
+                (_, Some([line_stride, _])) => stride == rows * u64::from(line_stride),
+                (scaling, None) => stride == vector_stride(scaling == Scaling::Vector),
+            },
             _ => stride == 0,
         }
     })

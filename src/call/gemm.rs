@@ -36,6 +36,9 @@ pub struct RawGemm {
     pub activation: Activation,
     pub scale_a: Scale,
     pub scale_b: Scale,
+    pub block_strides: [Option<[u32; 2]>; 2],
+    pub scale_d: u64,
+    pub amax: u64,
     pub gate: Option<RawGate>,
     /// With a gate, it must be of the same kind as `bias`.
     pub gate_bias: Bias,
@@ -65,6 +68,9 @@ impl RawGemm {
             activation: Activation::None,
             scale_a: Scale::None,
             scale_b: Scale::None,
+            block_strides: [None; 2],
+            scale_d: 0,
+            amax: 0,
             gate: None,
             gate_bias: Bias::None,
             gate_scale: Scale::None,
@@ -81,6 +87,8 @@ impl RawGemm {
         match self.gate {
             Some(RawGate { side: Side::A, .. }) => self.lower_as(Order::ColumnMajor),
             Some(RawGate { side: Side::B, .. }) => self.lower_as(Order::RowMajor),
+            None if self.a.packing.is_some() => self.lower_as(Order::ColumnMajor),
+            None if self.b.packing.is_some() => self.lower_as(Order::RowMajor),
             None if self.indexed_cut() == Some(Cut::M) => self.lower_as(Order::RowMajor),
             None if self.indexed_cut() == Some(Cut::N) => self.lower_as(Order::ColumnMajor),
             None => {
@@ -100,9 +108,19 @@ impl RawGemm {
     fn check_agreement(&self) -> Result<()> {
         let Self { a, b, c, d, .. } = self;
         let ([mut m, k], mut n) = (a.sides, b.sides[1]);
-        check_matrix("b", b, [k, n], a.dtype)?;
+        let is_mixed = Some(b.dtype) == a.dtype.other_fp8();
+        check_matrix("b", b, [k, n], if is_mixed { b.dtype } else { a.dtype })?;
         if let Some(RawGate { side, matrix }) = &self.gate {
-            check_matrix("gate", matrix, if *side == Side::A { [m, k] } else { [k, n] }, a.dtype)?;
+            let (factor, other) = if *side == Side::A { (a, b) } else { (b, a) };
+            check_matrix("gate", matrix, factor.sides, factor.dtype)?;
+            if matrix.packing != factor.packing || other.packing.is_some() {
+                let rule =
+                    "with packed weights, it must take their place and be packed as they are";
+                return Err(Error::argument("gate", rule));
+            }
+        }
+        if a.packing.is_some() && b.packing.is_some() {
+            return Err(Error::argument("b", "only one factor can be packed"));
         }
         match self.groups.filter(|groups| groups.gather.is_some()).map(|groups| groups.cut) {
             Some(Cut::M) => m = d.sides[0],
@@ -112,6 +130,9 @@ impl RawGemm {
         for (name, matrix) in [("d", Some(d)), ("c", Some(c)), ("aux", self.aux.as_ref())] {
             let Some(matrix) = matrix else { continue };
             check_matrix(name, matrix, [m, n], d.dtype)?;
+            if matrix.packing.is_some() {
+                return Err(Error::argument(name, "only a factor can be packed"));
+            }
             if matrix.conjugate && d.dtype.is_complex() {
                 return Err(Error::argument(name, "only a and b can be conjugated"));
             }
@@ -160,6 +181,7 @@ impl RawGemm {
             bias: self.bias.transposed(),
             scale_a: self.scale_b,
             scale_b: self.scale_a,
+            block_strides: [self.block_strides[1], self.block_strides[0]],
             gate: self.gate.map(|gate| RawGate { side: Side::A, matrix: gate.matrix.transposed() }),
             aux: self.aux.map(RawMatrix::transposed),
             groups: self.groups.map(RawGroups::transposed),
@@ -183,8 +205,8 @@ impl RawGemm {
         let layout_d = d.layout().ok_or_else(|| match d.transposed().layout() {
             Some(_) => Error::argument(
                 "d",
-                "it must be row-major with a gate shaped as b or with indexed rows, and \
-                 column-major with a gate shaped as a or with indexed columns",
+                "it must be row-major with a packed b, a gate shaped as b or indexed rows, and \
+                 column-major with a packed a, a gate shaped as a or indexed columns",
             ),
             None => Error::argument("d", NO_UNIT_STRIDE),
         })?;
@@ -199,8 +221,20 @@ impl RawGemm {
             k: a.sides[1],
             batch: self.batch,
             batching: self.groups.map_or(self.batching, |groups| batching_of(&groups, b)),
-            a: Factor { dtype: a.dtype, op: op_a, layout: layout_a, scaling: scaling_a },
-            b: Factor { dtype: b.dtype, op: op_b, layout: layout_b, scaling: scaling_b },
+            a: Factor {
+                dtype: a.dtype,
+                op: op_a,
+                layout: layout_a,
+                scaling: scaling_a,
+                packing: a.packing,
+            },
+            b: Factor {
+                dtype: b.dtype,
+                op: op_b,
+                layout: layout_b,
+                scaling: scaling_b,
+                packing: b.packing,
+            },
             output: d.dtype,
             c: like_d("c", c)?,
             d: layout_d,
@@ -227,6 +261,10 @@ impl RawGemm {
             scale_a,
             scale_b,
             gate_scale: if shares_scale { scale_a } else { self.gate_scale.split().1 },
+            block_strides: self.block_strides,
+            scale_d: self.scale_d,
+            amax: self.amax,
+            raises_amax: false,
             ends: self.groups.map_or(0, |groups| groups.ends),
             gather: gather.unwrap_or(0),
             scatter: self.groups.and_then(|groups| groups.scatter).unwrap_or(0),
@@ -268,6 +306,10 @@ fn check_matrix(
 }
 
 fn read_factor(name: &'static str, matrix: &RawMatrix) -> Result<(Op, Layout)> {
+    if let Some(packing) = matrix.packing {
+        let rule = "a packed weight's stride along k is 1";
+        return matrix.read_packed(packing).ok_or_else(|| Error::argument(name, rule));
+    }
     let order = matrix.likely_order();
     matrix.read_as(order).or_else(|| matrix.read_as(order.other())).ok_or_else(|| {
         let conjugated = "a conjugated input must lie in the order opposite to d's";
@@ -277,6 +319,9 @@ fn read_factor(name: &'static str, matrix: &RawMatrix) -> Result<(Op, Layout)> {
 
 /// A kernel reads A and its gate with one operation, or as one matrix if their rows alternate.
 fn read_gated_factor(a: &RawMatrix, gate: &RawMatrix) -> Result<((Op, Layout), Gate)> {
+    if a.packing.is_some() {
+        return Ok((read_factor("a", a)?, Gate::Separate(read_factor("gate", gate)?.1)));
+    }
     let order = a.likely_order();
     let separate = |order| Some((a.read_as(order)?, Gate::Separate(gate.read_as(order)?.1)));
     if let Some(reading) = separate(order).or_else(|| separate(order.other())) {

@@ -1,6 +1,6 @@
 //! A matrix by its sides and strides, and the ways in which a kernel can read it.
 
-use macrotile_runtime::{DType, Layout, Op};
+use macrotile_runtime::{DType, Layout, Op, Packing};
 
 /// Which of a matrix's lines are contiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,9 @@ pub struct RawMatrix {
     /// The order, if the caller names one. It and the leading dimension are then kept as they are,
     /// even for a vector, which could be read both ways.
     pub order: Option<Order>,
+    /// If it is a packed weight, how. Its strides then count bytes, and the one along k is 1. As A
+    /// it needs a column-major D, and as B a row-major one.
+    pub packing: Option<Packing>,
 }
 
 impl RawMatrix {
@@ -53,6 +56,7 @@ impl RawMatrix {
             pointer_alignment: 0,
             conjugate: false,
             order: None,
+            packing: None,
         }
     }
 
@@ -111,6 +115,14 @@ impl RawMatrix {
                 Some((if conjugate { Op::C } else { Op::T }, self.transposed().layout()?))
             }
         }
+    }
+
+    /// The same for a packed A, each of whose rows is a line.
+    pub(super) fn read_packed(&self, packing: Packing) -> Option<(Op, Layout)> {
+        let ([lines, k], [pitch, along_k]) = (self.sides, self.strides);
+        let ld = if lines <= 1 || k == 0 { packing.line_bytes(k).max(1) } else { pitch };
+        let layout = Layout { ld, stride: self.batch_stride, alignment: Packing::ALIGNMENT };
+        (lines == 0 || k <= 1 || along_k == 1).then_some((Op::T, layout))
     }
 
     /// The matrix of twice the rows that it and `other` would make, if their rows alternated.

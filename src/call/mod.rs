@@ -6,6 +6,7 @@
 pub(crate) mod array;
 pub(crate) mod array_gemm;
 pub(crate) mod array_groups;
+mod array_scales;
 pub(crate) mod folded;
 pub(crate) mod gemm;
 pub(crate) mod launch;

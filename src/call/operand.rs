@@ -27,6 +27,8 @@ pub enum Operand {
     Offsets,
     Rows,
     OutRows,
+    ScaleOut,
+    Amax,
 }
 
 /// One value for each [`Operand`], indexed by it.
@@ -34,11 +36,11 @@ pub type PerOperand<T> = [T; Operand::ALL.len()];
 
 impl Operand {
     /// Every one, in order.
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 18] = {
         use Operand::*;
         [
             A, B, C, Out, Gate, Aux, Bias, GateBias, ScaleA, ScaleB, GateScale, Alpha, Beta,
-            Offsets, Rows, OutRows,
+            Offsets, Rows, OutRows, ScaleOut, Amax,
         ]
     };
 
@@ -64,12 +66,19 @@ impl Operand {
             Self::Offsets => "offsets",
             Self::Rows => "rows",
             Self::OutRows => "out_rows",
+            Self::ScaleOut => "scale_out",
+            Self::Amax => "amax",
         }
     }
 
     /// Whether a product writes it.
     pub fn is_result(self) -> bool {
-        matches!(self, Self::Out | Self::Aux)
+        matches!(self, Self::Out | Self::Aux | Self::Amax)
+    }
+
+    /// Whether it is one number.
+    pub(super) fn is_scalar(self) -> bool {
+        matches!(self, Self::Alpha | Self::Beta | Self::ScaleOut | Self::Amax)
     }
 
     /// Whether it has rows and columns of its own, unlike a bias, a scale or a scalar.

@@ -53,6 +53,10 @@ pub enum Scale {
     PerTensor(u64),
     /// For A, one value for each row of D; for B, one for each column.
     PerRow(u64),
+    /// The same for each 128 of k. The inputs must be 8-bit floats, both scaled by blocks.
+    Block1x128(u64),
+    /// The same, but 128 rows of A, or columns of B, share theirs.
+    Block128x128(u64),
 }
 
 impl Scale {
@@ -62,6 +66,8 @@ impl Scale {
             Scaling::None => Self::None,
             Scaling::Tensor => Self::PerTensor(address),
             Scaling::Vector => Self::PerRow(address),
+            Scaling::Block1x128 => Self::Block1x128(address),
+            Scaling::Block128x128 => Self::Block128x128(address),
         }
     }
 
@@ -70,6 +76,8 @@ impl Scale {
             Self::None => (Scaling::None, 0),
             Self::PerTensor(address) => (Scaling::Tensor, address),
             Self::PerRow(address) => (Scaling::Vector, address),
+            Self::Block1x128(address) => (Scaling::Block1x128, address),
+            Self::Block128x128(address) => (Scaling::Block128x128, address),
         }
     }
 }

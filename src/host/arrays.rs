@@ -16,8 +16,8 @@ use crate::{
         operand::{Operand, PerOperand, Rejection},
     },
     host::{
+        compaction::Compaction,
         gemm::{HostGemm, Residence, check_tileable},
-        packing::Packing,
         tiling::Tiling,
     },
 };
@@ -85,7 +85,7 @@ impl HostArrays {
         let Self { context, stream, copies, workspace, .. } = self;
         let results = || product.arrays().filter(|(operand, _)| operand.is_result());
         // Downloading a result whole would overwrite whatever lies in its gaps.
-        let has_gaps = |it: &RawArray| Packing::of(it).bytes() as u64 != it.span_bytes();
+        let has_gaps = |it: &RawArray| Compaction::of(it).bytes() as u64 != it.span_bytes();
         if let Some((operand, array)) = results().find(|(_, array)| has_gaps(array)) {
             return Err(Rejection::Layout(operand, array.shape.clone()));
         }
@@ -93,13 +93,13 @@ impl HostArrays {
         for (operand, array) in
             product.arrays().filter(|it| it.0 != Operand::C || product.reads_c())
         {
-            let packing = Packing::of(array);
-            let buffer = copies[operand as usize].reserve(context.device(), packing.bytes())?;
+            let compaction = Compaction::of(&array.storage());
+            let buffer = copies[operand as usize].reserve(context.device(), compaction.bytes())?;
             if !operand.is_result() {
                 // SAFETY: the caller vouches for the array.
-                unsafe { upload(&packing, buffer, stream) }?;
+                unsafe { upload(&compaction, buffer, stream) }?;
             }
-            let (address, strides) = (buffer.address(), packing.strides);
+            let (address, strides) = (buffer.address(), compaction.strides);
             uploaded.set(operand, RawArray { address, strides, ..array.clone() });
         }
         let (addresses, scalars) = (uploaded.addresses(), [product.alpha, product.beta]);
@@ -122,14 +122,16 @@ impl HostArrays {
 ///
 /// # Safety
 /// The array must be in host memory.
-unsafe fn upload(packing: &Packing, buffer: &mut Buffer, stream: &Stream) -> Result<()> {
+unsafe fn upload(compaction: &Compaction, buffer: &mut Buffer, stream: &Stream) -> Result<()> {
     // SAFETY: passed on to the caller.
-    let mut runs = unsafe { packing.runs() };
-    if packing.is_contiguous() {
+    let mut runs = unsafe { compaction.runs() };
+    if compaction.is_contiguous() {
         return runs.try_for_each(|whole| stream.write(buffer, 0, whole));
     }
     let mut gathered = Vec::new();
-    gathered.try_reserve_exact(packing.bytes()).map_err(|_| Error::OutOfMemory(packing.bytes()))?;
+    gathered
+        .try_reserve_exact(compaction.bytes())
+        .map_err(|_| Error::OutOfMemory(compaction.bytes()))?;
     runs.for_each(|run| gathered.extend_from_slice(run));
     stream.write(buffer, 0, &gathered)
 }

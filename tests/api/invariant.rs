@@ -168,7 +168,7 @@ fn every_family_of_every_target_has_unsplit_picks() {
     for arch in Arch::SHIPPED.into_iter().chain([Arch::Sm(80)]) {
         let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
         selector.set_batch_invariant(true);
-        let variants = Family::new(DType::Bf16, TN).variants().filter(|it| it.validate().is_ok());
+        let variants = Family::new(DType::Bf16, TN).variants();
         for family in Family::all().filter(|family| family.input != DType::I8).chain(variants) {
             for sizes in [[0, 1, 5], [1, 1, 1 << 20], [4097, 3, 0], [3, 70_000, 4095]] {
                 let problem = Problem::of_family(family, sizes);

@@ -1,6 +1,6 @@
 //! Grouped products. Every check also runs twice and compares the bits, and guards every operand.
 
-use std::{env, sync::LazyLock};
+use std::sync::LazyLock;
 
 use fastrand::Rng;
 use macrotile::{Activation, Axis, Cut, DType, Family, Gating, Grouping, Matrix, Operands};
@@ -21,10 +21,6 @@ static GROUPED: LazyLock<Vec<Family>> = LazyLock::new(|| {
     ];
     families.map(|(name, grouping, gating)| Family { grouping, gating, ..family(name) }).into()
 });
-
-fn seed() -> u64 {
-    env::var("MACROTILE_TEST_SEED").map_or(1, |text| text.parse().unwrap())
-}
 
 fn cut_of(family: Family) -> Cut {
     family.grouping.cut().unwrap()

@@ -14,6 +14,7 @@ mod layouts;
 mod numbers;
 mod planted;
 mod properties;
+mod quantised;
 mod sampling;
 mod scalars;
 mod shapes;

@@ -132,6 +132,18 @@ pub fn check(cases: impl IntoIterator<Item = Case>) {
     check_tasks(&CONTEXT, &cases.into_iter().map(task).collect::<Vec<_>>());
 }
 
+/// A case for only the first kernel that accepts it.
+pub fn first_kernel_on(context: &Context, case: Case) -> Task {
+    let mut task = Task::everywhere(context.selector(), case);
+    task.solutions.truncate(1);
+    task
+}
+
+/// What seeds the property tests.
+pub fn seed() -> u64 {
+    env::var("MACROTILE_TEST_SEED").map_or(1, |text| text.parse().unwrap())
+}
+
 /// Requires every task to run and pass.
 pub fn check_tasks(context: &Context, tasks: &[Task]) {
     let summary = run_tasks(context, tasks);

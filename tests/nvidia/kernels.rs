@@ -7,6 +7,7 @@ use macrotile::{
     Selector, Solution, Store, Target, builtin_catalog,
     generator::{Jit, Resources, render},
 };
+use macrotile_sweep::check::{quantised_sample, solutions_of};
 
 fn target(arch: Arch) -> Target {
     Target { arch, emulated: false }
@@ -24,9 +25,18 @@ fn solutions(arch: Arch) -> Vec<Arc<Solution>> {
 fn grouped_solutions(arch: Arch, inputs: &[DType]) -> Vec<Arc<Solution>> {
     let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
     let plain = Family::all().filter(|family| inputs.contains(&family.input));
-    let families = plain.flat_map(Family::variants).filter(|family| !family.grouping.is_none());
+    let families =
+        plain.flat_map(Family::variants).filter(|it| !it.grouping.is_none() && !it.is_quantised());
     let candidates = families.flat_map(|family| selector.candidates(family));
     candidates.map(|candidate| candidate.solution.clone()).collect()
+}
+
+/// The built-in quantised solutions of layers, which are TN, with no gate and no groups.
+fn quantised_solutions(arch: Arch) -> Vec<Arc<Solution>> {
+    let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
+    let layers = Family::all().filter(|family| family.trans.to_string() == "TN");
+    let is_wanted = |it: &Family| it.is_quantised() && it.gating.is_none() && it.grouping.is_none();
+    solutions_of(&selector, layers.flat_map(Family::variants).filter(is_wanted))
 }
 
 /// A solution's kernels: its passes, the usual one, and a fused one for each of `fusions`.
@@ -116,7 +126,7 @@ fn each_kind_of_hopper_kernel_compiles_and_does_not_spill() {
 fn each_kind_of_grouped_hopper_kernel_compiles_and_does_not_spill() {
     let (mut kinds, mut kernels) = (HashSet::new(), Vec::new());
     for solution in grouped_solutions(Arch::SM_90, &[DType::Bf16, DType::F8E4M3, DType::F32]) {
-        let Family { input, output, trans, gating, grouping } = solution.family;
+        let Family { input, output, trans, gating, grouping, .. } = solution.family;
         // The layouts of row-major experts, and of their weights' gradient.
         let usual = if grouping == Grouping::K { "NT" } else { "TN" };
         let is_expert_gate =
@@ -130,6 +140,16 @@ fn each_kind_of_grouped_hopper_kernel_compiles_and_does_not_spill() {
     }
     assert_eq!(kernels.len(), 13);
     assert_eq!(spilling(Arch::SM_90, kernels), [""; 0]);
+}
+
+#[test]
+fn each_kind_of_quantised_hopper_kernel_compiles_and_does_not_spill() {
+    let sample = quantised_sample(&quantised_solutions(Arch::SM_90), false);
+    assert!(sample.iter().any(|it| it.family.mixed && matches!(it.design, Design::Tma(_))));
+    assert_eq!(
+        spilling(Arch::SM_90, sample.iter().flat_map(|it| kernels_of(it, &[])).collect()),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -169,6 +189,17 @@ fn no_built_in_hopper_kernel_spills() {
 fn no_grouped_hopper_kernel_spills() {
     let all = grouped_solutions(Arch::SM_90, &DType::INPUTS);
     assert_eq!(spilling(Arch::SM_90, all.into_iter().map(Kernel::Gemm).collect()), [""; 0]);
+}
+
+/// And this, hundreds.
+#[test]
+#[ignore]
+fn no_quantised_hopper_kernel_spills() {
+    let all = quantised_solutions(Arch::SM_90);
+    assert_eq!(
+        spilling(Arch::SM_90, all.iter().flat_map(|it| kernels_of(it, &[])).collect()),
+        [""; 0]
+    );
 }
 
 #[test]

@@ -52,6 +52,27 @@ typedef uint32_t macrotile_batching;
 // The function applied to each finished element.
 typedef uint32_t macrotile_activation;
 
+// What the codes of packed weights stand for. Each value is rounded to the weights' type.
+typedef uint32_t macrotile_format;
+
+// How weights are packed.
+typedef struct macrotile_packing {
+  macrotile_format format;
+  // The consecutive k that share a scale: 32, 64 or 128. 0 is the largest that the format has.
+  uint32_t group_size;
+} macrotile_packing;
+
+// How the block scales of a factor lie. A line is a row of op(A), or a column of op(B).
+typedef struct macrotile_blocks {
+  // The lines that share a scale for each 128 of k: 1 or 128. With 0, there are no blocks.
+  uint32_t lines;
+  // Elements from those lines' scales to the next. If both strides are 0, each line's scales
+  // follow one another.
+  uint32_t line_stride;
+  // Elements from one block's scales to the next along k.
+  uint32_t block_stride;
+} macrotile_blocks;
+
 // D = activation(alpha scale_a scale_b op(A) op(B) + beta C + bias), with D of m rows and n
 // columns. Start from zeros: every field after `alpha` is optional. Later versions add fields at
 // the end.
@@ -121,6 +142,17 @@ typedef struct macrotile_gemm_args {
   // The same for the scales of A and its gate.
   int64_t scale_a_stride;
   int64_t scale_b_stride;
+  // Unless it is zeros, A and any gate are m lines from `macrotile_quantize` or `macrotile_pack`.
+  // `trans_a` must be 'T', and their `ld` and `stride` count bytes, in multiples of 16.
+  struct macrotile_packing packing;
+  // For 8-bit floats: whether `scale_a` and `gate_scale` are block scales, and how they lie.
+  struct macrotile_blocks blocks_a;
+  // The same for `scale_b`. Either both have blocks or neither has.
+  struct macrotile_blocks blocks_b;
+  // For a D of 8-bit floats: a factor of each result, before it is rounded.
+  const float *scale_d;
+  // Likewise, receives the largest magnitude of any result before that factor.
+  float *amax;
 } macrotile_gemm_args;
 
 // How `macrotile_host_gemm` works. Zeros choose the defaults.
@@ -133,6 +165,15 @@ typedef struct macrotile_host_options {
   // Whether C and D are in device memory, with no work pending on them.
   bool c_on_device;
 } macrotile_host_options;
+
+// Some rows of op(A) as packed weights. Each is one line.
+typedef struct macrotile_lines {
+  struct macrotile_packing packing;
+  // MACROTILE_F16 or MACROTILE_BF16: what the codes decode to, and so the type of B.
+  macrotile_type type;
+  int64_t count;
+  int64_t k;
+} macrotile_lines;
 
 #define MACROTILE_F64 1
 
@@ -192,6 +233,21 @@ typedef struct macrotile_host_options {
 
 // GELU by the error function, which is PyTorch's default.
 #define MACROTILE_GELU_ERF 4
+
+// (code - 8) scale.
+#define MACROTILE_PACKED_INT4 1
+
+// (code - zero point) scale.
+#define MACROTILE_PACKED_INT4_ZEROS 2
+
+// A signed byte, times a scale.
+#define MACROTILE_PACKED_INT8 3
+
+// OCP's e4m3, times a scale that may be any float.
+#define MACROTILE_PACKED_F8E4M3 4
+
+// OCP's e2m1, times a power of two, in groups of 32.
+#define MACROTILE_PACKED_MXFP4 5
 
 #ifdef __cplusplus
 extern "C" {
@@ -262,6 +318,28 @@ enum macrotile_status macrotile_copy(const struct macrotile_context *context,
                                      const void *from,
                                      size_t bytes,
                                      void *stream);
+
+// Gives the size of one line, which is a packed matrix's least `ld`.
+enum macrotile_status macrotile_line_bytes(const struct macrotile_lines *lines, size_t *bytes);
+
+// Rounds each line's k finite values to their nearest codes, and writes the lines to `packed`.
+enum macrotile_status macrotile_quantize(const struct macrotile_lines *lines,
+                                         const float *values,
+                                         void *packed);
+
+// Packs what is quantised already, and changes no value. Each line has a byte for each of its k
+// codes, and a scale for each of its groups. Only MACROTILE_PACKED_INT4_ZEROS has `zero_points`,
+// as many as scales. A scale that the format cannot hold is an error.
+enum macrotile_status macrotile_pack(const struct macrotile_lines *lines,
+                                     const uint8_t *codes,
+                                     const float *scales,
+                                     const uint8_t *zero_points,
+                                     void *packed);
+
+// Writes the k values that kernels multiply for each line.
+enum macrotile_status macrotile_dequantize(const struct macrotile_lines *lines,
+                                           const void *packed,
+                                           float *values);
 
 #ifdef __cplusplus
 }  // extern "C"

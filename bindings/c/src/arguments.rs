@@ -4,12 +4,13 @@ use std::ffi::{c_char, c_void};
 
 use macrotile::{
     Activation, Axis, Batching, Bias, Coefficient, Complex64, Cut, DType, Error, Matrix, Op,
-    Operands, Order, Problem, RawGate, RawGemm, RawGroups, RawMatrix, Result, Scale, Scaling, Side,
+    Operands, Order, Packing, Problem, RawGate, RawGemm, RawGroups, RawMatrix, Result, Scale,
+    Scaling, Side, WeightFormat,
 };
 
 use crate::types::*;
 
-fn size(name: &'static str, value: i64) -> Result<u64> {
+pub(crate) fn size(name: &'static str, value: i64) -> Result<u64> {
     value.try_into().map_err(|_| Error::argument(name, format!("{value} is negative")))
 }
 
@@ -17,7 +18,7 @@ fn unknown<T>(name: &'static str, code: u32, kind: &str) -> Result<T> {
     Err(Error::argument(name, format!("{code} is not a macrotile_{kind}")))
 }
 
-fn dtype(name: &'static str, code: macrotile_type) -> Result<DType> {
+pub(crate) fn dtype(name: &'static str, code: macrotile_type) -> Result<DType> {
     Ok(match code {
         MACROTILE_F64 => DType::F64,
         MACROTILE_F32 => DType::F32,
@@ -50,9 +51,40 @@ fn coefficient(value: macrotile_scalar, on_device: *const c_void) -> Coefficient
     }
 }
 
-fn scale(data: *const f32, is_vector: bool) -> Scale {
-    let scaling = if is_vector { Scaling::Vector } else { Scaling::Tensor };
+fn scale(data: *const f32, scaling: Scaling) -> Scale {
     Scale::new(if data.is_null() { Scaling::None } else { scaling }, data as u64)
+}
+
+impl macrotile_blocks {
+    /// The kind of the scales that these describe.
+    fn scaling(&self, name: &'static str, is_vector: bool) -> Result<Scaling> {
+        match (self.lines, is_vector) {
+            (0, false) => Ok(Scaling::Tensor),
+            (0, true) => Ok(Scaling::Vector),
+            (1, _) => Ok(Scaling::Block1x128),
+            (128, false) => Ok(Scaling::Block128x128),
+            (128, true) => Err(Error::argument(name, "128 lines cannot each have their own scale")),
+            (lines, _) => Err(Error::argument(name, format!("it has {lines} lines, not 1 or 128"))),
+        }
+    }
+
+    fn strides(&self) -> Option<[u32; 2]> {
+        Some([self.line_stride, self.block_stride]).filter(|&strides| strides != [0; 2])
+    }
+}
+
+impl macrotile_packing {
+    pub(crate) fn read(&self) -> Result<Packing> {
+        let format = match self.format {
+            MACROTILE_PACKED_INT4 => WeightFormat::Int4,
+            MACROTILE_PACKED_INT4_ZEROS => WeightFormat::Int4Zeros,
+            MACROTILE_PACKED_INT8 => WeightFormat::Int8,
+            MACROTILE_PACKED_F8E4M3 => WeightFormat::F8E4M3,
+            MACROTILE_PACKED_MXFP4 => WeightFormat::Mxfp4,
+            code => return unknown("packing", code, "format"),
+        };
+        Packing::new(format, Some(self.group_size).filter(|&size| size != 0))
+    }
 }
 
 impl macrotile_matrix {
@@ -167,9 +199,25 @@ impl macrotile_gemm_args {
             MACROTILE_GELU_ERF => Activation::GeluErf,
             code => return unknown("activation", code, "activation"),
         };
+        let is_packed = [self.packing.format, self.packing.group_size] != [0; 2];
+        let packing = is_packed.then(|| self.packing.read()).transpose()?;
+        if is_packed && op_a == Op::N {
+            return Err(Error::argument(
+                "trans_a",
+                "packed weights run along k, so it must be 'T'",
+            ));
+        }
+        let scaling_a = self.blocks_a.scaling("blocks_a", self.scale_a_per_row)?;
+        let scaling_b = self.blocks_b.scaling("blocks_b", self.scale_b_per_column)?;
+        if (scaling_a.is_by_blocks() && self.scale_a.is_null())
+            || (scaling_b.is_by_blocks() && self.scale_b.is_null())
+        {
+            return Err(Error::argument("blocks_a", "blocks need scale_a and scale_b"));
+        }
         let read = |given: &macrotile_matrix, matrix, op, sides| {
             let pointer_alignment = self.pointer_alignment;
-            given.read(matrix, op, sides).map(|raw| RawMatrix { pointer_alignment, ..raw })
+            let packing = packing.filter(|_| matches!(matrix, Matrix::A | Matrix::Gate));
+            given.read(matrix, op, sides).map(|raw| RawMatrix { pointer_alignment, packing, ..raw })
         };
         let mut a = read(&self.a, Matrix::A, op_a, [m, k])?;
         let columns =
@@ -202,11 +250,14 @@ impl macrotile_gemm_args {
                 code => dtype("bias_type", code)?,
             },
             activation,
-            scale_a: scale(self.scale_a, self.scale_a_per_row),
-            scale_b: scale(self.scale_b, self.scale_b_per_column),
+            scale_a: scale(self.scale_a, scaling_a),
+            scale_b: scale(self.scale_b, scaling_b),
+            block_strides: [self.blocks_a.strides(), self.blocks_b.strides()],
+            scale_d: self.scale_d as u64,
+            amax: self.amax as u64,
             gate: gate.map(|matrix| RawGate { side: Side::A, matrix }),
             gate_bias: bias(self.gate_bias),
-            gate_scale: scale(self.gate_scale, self.scale_a_per_row),
+            gate_scale: scale(self.gate_scale, scaling_a),
             groups,
             aux: optional(&self.aux, Matrix::Aux, Op::N, [m, n])?,
         })

@@ -1,4 +1,4 @@
-//! `libmacrotile.so`. `types.rs` and `calls.rs` are the source of `macrotile.h`.
+//! `libmacrotile.so`. `types.rs`, `calls.rs` and `weights.rs` are the source of `macrotile.h`.
 
 #![allow(non_camel_case_types, reason = "these are C's names")]
 
@@ -9,3 +9,4 @@ mod calls;
 mod miopen;
 mod sized;
 mod types;
+mod weights;

@@ -66,6 +66,41 @@ pub const MACROTILE_SILU: macrotile_activation = 3;
 /// GELU by the error function, which is PyTorch's default.
 pub const MACROTILE_GELU_ERF: macrotile_activation = 4;
 
+/// What the codes of packed weights stand for. Each value is rounded to the weights' type.
+pub type macrotile_format = u32;
+/// (code - 8) scale.
+pub const MACROTILE_PACKED_INT4: macrotile_format = 1;
+/// (code - zero point) scale.
+pub const MACROTILE_PACKED_INT4_ZEROS: macrotile_format = 2;
+/// A signed byte, times a scale.
+pub const MACROTILE_PACKED_INT8: macrotile_format = 3;
+/// OCP's e4m3, times a scale that may be any float.
+pub const MACROTILE_PACKED_F8E4M3: macrotile_format = 4;
+/// OCP's e2m1, times a power of two, in groups of 32.
+pub const MACROTILE_PACKED_MXFP4: macrotile_format = 5;
+
+/// How weights are packed.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct macrotile_packing {
+    pub format: macrotile_format,
+    /// The consecutive k that share a scale: 32, 64 or 128. 0 is the largest that the format has.
+    pub group_size: u32,
+}
+
+/// How the block scales of a factor lie. A line is a row of op(A), or a column of op(B).
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct macrotile_blocks {
+    /// The lines that share a scale for each 128 of k: 1 or 128. With 0, there are no blocks.
+    pub lines: u32,
+    /// Elements from those lines' scales to the next. If both strides are 0, each line's scales
+    /// follow one another.
+    pub line_stride: u32,
+    /// Elements from one block's scales to the next along k.
+    pub block_stride: u32,
+}
+
 /// A column-major matrix.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -157,6 +192,17 @@ pub struct macrotile_gemm_args {
     /// The same for the scales of A and its gate.
     pub scale_a_stride: i64,
     pub scale_b_stride: i64,
+    /// Unless it is zeros, A and any gate are m lines from `macrotile_quantize` or `macrotile_pack`.
+    /// `trans_a` must be 'T', and their `ld` and `stride` count bytes, in multiples of 16.
+    pub packing: macrotile_packing,
+    /// For 8-bit floats: whether `scale_a` and `gate_scale` are block scales, and how they lie.
+    pub blocks_a: macrotile_blocks,
+    /// The same for `scale_b`. Either both have blocks or neither has.
+    pub blocks_b: macrotile_blocks,
+    /// For a D of 8-bit floats: a factor of each result, before it is rounded.
+    pub scale_d: *const f32,
+    /// Likewise, receives the largest magnitude of any result before that factor.
+    pub amax: *mut f32,
 }
 
 /// How `macrotile_host_gemm` works. Zeros choose the defaults.

@@ -8,7 +8,8 @@ fn the_header_is_current() {
     let sources = cbindgen::Builder::new()
         .with_config(config)
         .with_src("src/types.rs")
-        .with_src("src/calls.rs");
+        .with_src("src/calls.rs")
+        .with_src("src/weights.rs");
     let mut header = Vec::new();
     sources.generate().unwrap().write(&mut header);
     if env::var_os("UPDATE_HEADER").is_some() {

@@ -1,10 +1,13 @@
 //! An array of any rank, as Python describes it.
 
-use macrotile::{DType, RawArray};
+use macrotile::{DType, Packing, RawArray};
 use pyo3::{
     exceptions::{PyTypeError, PyValueError},
     prelude::*,
+    pybacked::PyBackedStr,
 };
+
+use crate::outcome::to_python;
 
 /// An element type, by the name that NumPy and PyTorch share.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +29,23 @@ const NAMES: [(DType, &str); 12] = [
 ];
 
 impl Type {
+    pub fn named(name: &str) -> PyResult<Self> {
+        NAMES.iter().find(|entry| entry.1 == name).map(|entry| Self(entry.0)).ok_or_else(|| {
+            let known = NAMES.map(|entry| entry.1).join(", ");
+            PyTypeError::new_err(format!("{name} is not one of {known}"))
+        })
+    }
+
+    /// Reads a name that may end in a colon and a packing.
+    pub fn with_packing(name: &str) -> PyResult<(Self, Option<Packing>)> {
+        match name.split_once(':') {
+            None => Ok((Self::named(name)?, None)),
+            Some((name, packing)) => {
+                Ok((Self::named(name)?, Some(packing.parse().map_err(to_python)?)))
+            }
+        }
+    }
+
     pub fn name(self) -> &'static str {
         NAMES.iter().find(|entry| entry.0 == self.0).map_or(self.0.name(), |entry| entry.1)
     }
@@ -35,23 +55,22 @@ impl FromPyObject<'_, '_> for Type {
     type Error = PyErr;
 
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        let name: &str = object.extract()?;
-        NAMES.iter().find(|entry| entry.1 == name).map(|entry| Self(entry.0)).ok_or_else(|| {
-            let known = NAMES.map(|entry| entry.1).join(", ");
-            PyTypeError::new_err(format!("{name} is not one of {known}"))
-        })
+        Self::named(object.extract()?)
     }
 }
 
-/// An address, a type, a shape, strides in elements, and whether it is read conjugated.
+/// An address, a type, a shape, strides in elements, and whether it is read conjugated. A packed
+/// weight has a type such as `bfloat16:int4_g128`, and strides in bytes.
 pub struct Array(pub RawArray);
 
 impl FromPyObject<'_, '_> for Array {
     type Error = PyErr;
 
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        let (address, Type(dtype), shape, strides, conjugate) = object.extract()?;
-        let array = RawArray { address, dtype, shape, strides, conjugate };
+        let (address, name, shape, strides, conjugate): (_, PyBackedStr, _, _, _) =
+            object.extract()?;
+        let (Type(dtype), packing) = Type::with_packing(&name)?;
+        let array = RawArray { address, dtype, shape, strides, conjugate, packing };
         match array.shape.len() == array.strides.len() {
             true => Ok(Self(array)),
             false => Err(PyValueError::new_err("an array needs one stride for each axis")),

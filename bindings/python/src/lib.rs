@@ -7,6 +7,7 @@ mod launches;
 mod outcome;
 mod product;
 mod settings;
+mod weights;
 
 use pyo3::prelude::*;
 
@@ -22,6 +23,7 @@ mod _native {
         outcome::LayoutError,
         product::result_of,
         settings::{is_batch_invariant, set_batch_invariant, use_bundle},
+        weights::Lines,
     };
 
     #[pymodule_init]

@@ -91,11 +91,17 @@ fn check_types(gemm: &ArrayGemm) -> PyResult<()> {
     let name = |dtype| Type(dtype).name();
     for (operand, array) in gemm.arrays() {
         let (needed, reason) = match operand {
-            Operand::A | Operand::B | Operand::Gate => (input, "a is"),
+            Operand::B if Some(array.dtype) == input.other_fp8() => continue,
+            Operand::A | Operand::B => (input, "a is"),
+            Operand::Gate => (dtype(Operand::B).unwrap_or(input), "b is"),
             Operand::Bias if array.dtype == DType::F32 && output.bytes() < 4 => continue,
             Operand::C | Operand::Out | Operand::Aux | Operand::Bias => (output, "the result is"),
             Operand::GateBias => (dtype(Operand::Bias).unwrap_or(array.dtype), "bias is"),
-            Operand::ScaleA | Operand::ScaleB | Operand::GateScale => (DType::F32, "must be"),
+            Operand::ScaleA
+            | Operand::ScaleB
+            | Operand::GateScale
+            | Operand::ScaleOut
+            | Operand::Amax => (DType::F32, "must be"),
             Operand::Offsets | Operand::Rows | Operand::OutRows => (DType::I32, "must be"),
             Operand::Alpha | Operand::Beta => (input.compute().scalar(), "must be"),
         };
@@ -106,7 +112,7 @@ fn check_types(gemm: &ArrayGemm) -> PyResult<()> {
             )));
         }
     }
-    if !input.outputs().contains(&output) {
+    if !input.all_outputs().any(|it| it == output) {
         let message = format!("{} inputs cannot give {}", name(input), name(output));
         return Err(PyTypeError::new_err(message));
     }

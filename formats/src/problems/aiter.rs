@@ -22,7 +22,7 @@ const PAIRED_MARKS: [[&str; 2]; 2] = [["kernelid", "splitk"], ["outdtype", "spli
 /// The columns of Macrotile's own that aiter's lists have too.
 const SHARED_COLUMNS: [&str; 7] = ["m", "n", "k", "batch", "type", "output", "bias"];
 
-/// Words in the names of files and kernels, and what they ask for that Macrotile lacks.
+/// Words in the names of files and kernels, and what they ask for that is not read.
 const LACKING: [(&[&str], &str); 3] = [
     (&["blockscale", "mxscale", "mxfp", "per1x"], "block scales"),
     (&["a4w", "a6w", "a8w4", "a8w6", "a16w4", "a16w8", "fp4"], "4-bit, 6-bit or mixed types"),

@@ -10,21 +10,23 @@ use crate::{
 };
 
 #[rustfmt::skip]
-pub const COLUMNS: [&str; 39] = [
+pub const COLUMNS: [&str; 41] = [
     "group", "type", "trans_a", "trans_b", "m", "n", "k", "batch", "lda", "ldb", "ldc", "alpha",
     "beta", "output", "ldd", "batching", "stride_a", "stride_b", "stride_c", "stride_d", "count",
     "bias", "bias_type", "activation", "gate", "ld_gate", "stride_gate", "aux", "ld_aux",
     "stride_aux", "scale_a", "scale_b", "gather", "scatter", "stride_bias", "stride_scale_a",
-    "stride_scale_b", "group_sizes", "trans",
+    "stride_scale_b", "group_sizes", "type_b", "packing", "trans",
 ];
 /// Columns that are one letter from an unrelated name, such as `bits`, `date` or `scaleAB`.
-const NEAR_OTHER_WORDS: [&str; 5] = ["bias", "gate", "scale_a", "scale_b", "group_sizes"];
+const NEAR_OTHER_WORDS: [&str; 7] =
+    ["bias", "gate", "scale_a", "scale_b", "group_sizes", "type_b", "packing"];
 /// Other tools' names for columns. Ignoring one of them would change the problem unseen.
-const SYNONYMS: [(&str, &[&str]); 14] = [
+const SYNONYMS: [(&str, &[&str]); 15] = [
     (
         "type",
-        &["dtype", "datatype", "precision", "atype", "btype", "indtype", "inputtype", "inputdtype"],
+        &["dtype", "datatype", "precision", "atype", "typea", "indtype", "inputtype", "inputdtype"],
     ),
+    ("type_b", &["btype"]),
     ("output", &["ctype", "outdtype", "outtype", "outputtype", "outputdtype"]),
     ("trans", &["transpose"]),
     ("trans_a", &["transposea", "opa"]),

@@ -38,8 +38,13 @@ pub struct Row<'a> {
 impl Row<'_> {
     pub fn workload(&self) -> Result<Workload, String> {
         let [m, n, k, batch] = self.shape()?;
-        let input = self.word("type")?.unwrap_or(DType::F32);
+        let input_b = self.word("type_b")?;
+        let input = self.word("type")?.or(input_b).unwrap_or(DType::F32);
         let mut problem = Problem::new(input, self.trans()?, [m, n, k]).with_batch(batch);
+        problem.b.dtype = input_b.unwrap_or(input);
+        if let Some(packing) = self.choice("packing", None)? {
+            problem = problem.with_packing(packing);
+        }
         problem.output = self.word("output")?.unwrap_or(problem.output);
         problem.batching = self.word("batching")?.unwrap_or(problem.batching);
         let group_sizes = self.group_sizes()?;

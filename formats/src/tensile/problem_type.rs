@@ -10,6 +10,7 @@ use super::{
 use crate::{
     gather::Gathered,
     source::{Fault, Parsed, quote, rule_of},
+    workload::UNMIXED,
     yaml::Node,
 };
 
@@ -19,6 +20,8 @@ const HONOURED: &str = "OperationType DataType DataTypeA DataTypeB MacDataTypeA 
     ComplexConjugateA ComplexConjugateB Batched StridedBatched UseBeta SetConstStrideA
     SetConstStrideB UseBias BiasDataTypeList Activation ActivationType UseScaleAB UseScaleAlphaVec
     UseE GroupedGemm";
+/// Every kernel with such an output takes D's scale and `amax`. C's scale goes into beta.
+const WITH_FP8_OUTPUT: &str = "UseScaleCD OutputAmaxD";
 
 /// Keys that follow from the others, or that matter only with a feature that is refused.
 const NO_EFFECT: &str = "AssignedDerivedParameters TLUA TLUB Tensor0 Tensor1 TileA TileB
@@ -79,12 +82,12 @@ impl ProblemType {
             return Ok(Err(Unusable { fault, is_gemm: false }));
         }
         dialect.lite |= node.get("DataTypeA").is_some();
-        let input = match input_type(node, dialect, found)? {
+        let (input, mixed) = match input_type(node, dialect, found)? {
             Ok(input) => input,
             Err(fault) => return Ok(Err(Unusable { fault, is_gemm: true })),
         };
         let output = output_type(node, input, dialect, found)?;
-        refuse_features(node, found);
+        refuse_features(node, output, found);
         let epilogue = Epilogue::read(node, output, dialect, found)?;
 
         let flag = |key, default| Ok::<_, Fault>(node.optional(key)?.unwrap_or(default));
@@ -105,7 +108,7 @@ impl ProblemType {
         let (trans, batched) = (Trans(ops[0], ops[1]), flag("Batched", false)?);
         // Each of Tensile's groups is a GEMM of its own. Those of a model's experts differ in N.
         let grouping = if flag("GroupedGemm", false)? { Grouping::N } else { Grouping::None };
-        let family = Family { output, grouping, ..Family::new(input, trans) };
+        let family = Family { output, grouping, mixed, ..Family::new(input, trans) };
         if let Err(error) = family.validate() {
             let fault = node.fault(format!("GroupedGemm is refused: {}", rule_of(error)));
             return Ok(Err(Unusable { fault, is_gemm: true }));
@@ -122,20 +125,26 @@ impl ProblemType {
     }
 }
 
-fn input_type(node: &Node, dialect: Dialect, found: &mut Gathered) -> Parsed<Result<DType, Fault>> {
+/// A's type, and whether B's is the other 8-bit float.
+fn input_type(
+    node: &Node,
+    dialect: Dialect,
+    found: &mut Gathered,
+) -> Parsed<Result<(DType, bool), Fault>> {
     let given = node.require("DataType")?;
     let input = dialect.read(given)?;
     let Some(mut dtype) = input.dtype.filter(|dtype| !dtype.outputs().is_empty()) else {
-        let rule = "A and B share one type, which is S, D, C, Z, H, B, I8, F8 or B8";
+        let rule = "the type of A and B is S, D, C, Z, H, B, I8, F8, B8, F8B8 or B8F8";
         let rule = format!("DataType {} is refused: {rule}", quote(&input.letter));
         return Ok(Err(given.fault(rule)));
     };
     for key in ["DataTypeA", "DataTypeB", "MacDataTypeA", "MacDataTypeB"] {
         let Some(value) = node.get(key) else { continue };
         let other = dialect.read(value)?;
-        if other.dtype != input.dtype {
+        let side = usize::from(key.ends_with('B'));
+        if other.of_side(side) != input.of_side(side) {
             let (other, own) = (quote(&other.letter), input.letter);
-            let rule = format!("{key} {other} with DataType {own} is refused: inputs do not mix");
+            let rule = format!("{key} {other} with DataType {own} is refused: {UNMIXED}");
             return Ok(Err(value.fault(rule)));
         }
     }
@@ -151,14 +160,14 @@ fn input_type(node: &Node, dialect: Dialect, found: &mut Gathered) -> Parsed<Res
     if let Some(math) = node.get("F32XdlMathOp").filter(|_| dtype == DType::F32) {
         dtype = dialect.read(math)?.dtype.filter(|&math| math == DType::Tf32).unwrap_or(dtype);
     }
-    Ok(Ok(dtype))
+    Ok(Ok((dtype, input.mixed)))
 }
 
 fn output_type(node: &Node, input: DType, dialect: Dialect, found: &mut Gathered) -> Parsed<DType> {
     let given = node.get("DestDataType").map_or_else(|| node.require("DataType"), Ok)?;
     let output = dialect.read(given)?;
     let stored = output.dtype.map(|dtype| if dtype == DType::Tf32 { DType::F32 } else { dtype });
-    Ok(stored.filter(|output| input.outputs().contains(output)).unwrap_or_else(|| {
+    Ok(stored.filter(|&output| input.all_outputs().any(|it| it == output)).unwrap_or_else(|| {
         let (letter, instead) = (quote(&output.letter), input.default_output());
         let rule = format!(
             "DestDataType {letter} is refused for {input} inputs; the tiles and sizes are taken \
@@ -170,8 +179,10 @@ fn output_type(node: &Node, input: DType, dialect: Dialect, found: &mut Gathered
 }
 
 /// An unknown key that is switched on may change the result, so it is refused too.
-fn refuse_features(node: &Node, found: &mut Gathered) {
-    for (key, value) in node.entries().filter(|(key, _)| !is_among(key, HONOURED)) {
+fn refuse_features(node: &Node, output: DType, found: &mut Gathered) {
+    let is_honoured =
+        |key: &str| is_among(key, HONOURED) || (output.is_fp8() && is_among(key, WITH_FP8_OUTPUT));
+    for (key, value) in node.entries().filter(|(key, _)| !is_honoured(key)) {
         let derived = NO_EFFECT_STARTS.iter().any(|start| key.starts_with(start));
         if derived || is_among(key, NO_EFFECT) || is_off(value) {
             found.ignore(key);

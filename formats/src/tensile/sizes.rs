@@ -163,7 +163,7 @@ impl Sizes<'_> {
                 .with_groups(Groups::new(cut), batch),
             None => Problem::new(family.input, trans, [m, n, k]).with_batch(batch),
         };
-        problem.output = family.output;
+        (problem.b.dtype, problem.output) = (family.input_b(), family.output);
         problem = self.epilogue.applied_to(problem).with_vectors_per_group();
         if pointer_arrays {
             problem.batching = Batching::Pointers;

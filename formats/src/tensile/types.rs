@@ -8,7 +8,7 @@ use crate::{source::Parsed, workload::has_ocp_fp8, yaml::Node};
 const CLASSIC: &str = "S D C Z H 4xi8 I B I8 X F8N B8N F8B8N B8F8N";
 const LITE: &str = "S D C Z H 4xi8 I B I8 I64 X F8N B8N F8B8N B8F8N F8 B8 F8B8 B8F8";
 
-const LONG_NAMES: [(&str, &str); 19] = [
+const LONG_NAMES: [(&str, &str); 21] = [
     ("single", "S"),
     ("float", "S"),
     ("double", "D"),
@@ -28,6 +28,8 @@ const LONG_NAMES: [(&str, &str); 19] = [
     ("bfloat8_fnuz", "B8N"),
     ("float8Bfloat8", "F8B8"),
     ("bfloat8Float8", "B8F8"),
+    ("float8Bfloat8_fnuz", "F8B8N"),
+    ("bfloat8Float8_fnuz", "B8F8N"),
 ];
 
 /// What decides the meaning of a type's number or letter.
@@ -43,8 +45,17 @@ pub struct Dialect {
 pub struct Type {
     /// Tensile's letter.
     pub letter: String,
-    /// The same type here, if there is one.
+    /// The same type here, if there is one. Of a pair of 8-bit floats, this is A's.
     pub dtype: Option<DType>,
+    /// Whether it is such a pair.
+    pub mixed: bool,
+}
+
+impl Type {
+    /// What it makes A, on side 0, or B.
+    pub fn of_side(&self, side: usize) -> Option<DType> {
+        if self.mixed && side == 1 { self.dtype?.other_fp8() } else { self.dtype }
+    }
 }
 
 impl Dialect {
@@ -65,7 +76,14 @@ impl Dialect {
             }
         };
         let letter = letter.to_ascii_uppercase();
-        let dtype = match &*letter {
+        let of_a = match &*letter {
+            "F8B8" | "B8F8" => &letter[..2],
+            "F8B8N" => "F8N",
+            "B8F8N" => "B8N",
+            single => single,
+        };
+        let mixed = of_a != letter;
+        let dtype = match of_a {
             "S" => DType::F32,
             "D" => DType::F64,
             "C" => DType::C32,
@@ -79,8 +97,8 @@ impl Dialect {
             "B8" if ocp => DType::F8E5M2,
             "F8" | "F8N" => DType::F8E4M3Fnuz,
             "B8" | "B8N" => DType::F8E5M2Fnuz,
-            _ => return Ok(Type { letter, dtype: None }),
+            _ => return Ok(Type { letter, dtype: None, mixed }),
         };
-        Ok(Type { letter, dtype: Some(dtype) })
+        Ok(Type { letter, dtype: Some(dtype), mixed })
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     gather::Gathered,
     source::{quote, rule_of},
     table::whole_number,
-    workload::{Workload, has_ocp_fp8, usable_bias_type},
+    workload::{UNMIXED, Workload, has_ocp_fp8, usable_bias_type},
     yaml::Node,
 };
 
@@ -122,7 +122,7 @@ impl<'a> Call<'a> {
         self.arguments.keys().filter(unused).for_each(|name| found.ignore(name));
         self.refuse_what_cannot_run()?;
 
-        let [input, output] = self.types(function, arch)?;
+        let [input, input_b, output] = self.types(function, arch)?;
         let op = |name| {
             let op = self.text(name).map_or(Ok(Op::N), str::parse);
             op.map_err(|error| format!("{name}: {}", rule_of(error)))
@@ -133,7 +133,7 @@ impl<'a> Call<'a> {
         };
         let sizes = [size("m")?, size("n")?, size("k")?];
         let mut problem = Problem::new(input, Trans(op("transa")?, op("transb")?), sizes);
-        problem.output = output;
+        (problem.b.dtype, problem.output) = (input_b, output);
         if function.batching != Batching::Single {
             problem = problem.with_batch(self.whole("batch_count")?.unwrap_or(1));
         }
@@ -190,7 +190,9 @@ impl<'a> Call<'a> {
             |mode: &&str| mode.starts_with('b') || mode.parse().is_ok_and(|n: u64| n > 2);
         for name in ["scalea", "scaleb"] {
             if let Some(mode) = self.text(name).filter(is_block) {
-                return Err(format!("{name} {mode} is refused: Macrotile has no block scales"));
+                return Err(format!(
+                    "{name} {mode} is refused: a trace's block scales are not read"
+                ));
             }
         }
         Ok(())
@@ -278,7 +280,8 @@ impl<'a> Call<'a> {
         Ok(problem)
     }
 
-    fn types(&self, function: Function, arch: Option<Arch>) -> Result<[DType; 2], String> {
+    /// Those of A, of B and of D.
+    fn types(&self, function: Function, arch: Option<Arch>) -> Result<[DType; 3], String> {
         let usual = self.text("precision").unwrap_or(function.precision);
         let named = |name, otherwise| self.dtype(name, self.text(name).unwrap_or(otherwise), arch);
         let a = named("a_type", usual)?;
@@ -287,12 +290,12 @@ impl<'a> Call<'a> {
             compute == "x" || compute.ends_with("xf32_r") || self.text("math_mode") == Some("1");
         let input = if a == DType::F32 && xf32 { DType::Tf32 } else { a };
         if !function.extended {
-            return Ok([input, a]);
+            return Ok([input, input, a]);
         }
         let (b, d) = (named("b_type", usual)?, named("d_type", usual)?);
         let c = named("c_type", d.name())?;
-        if a != b {
-            return Err(format!("a_type {a} with b_type {b} is refused: inputs do not mix"));
+        if !a.partners().any(|partner| partner == b) {
+            return Err(format!("a_type {a} with b_type {b} is refused: {UNMIXED}"));
         }
         if c != d {
             return Err(format!("c_type {c} with d_type {d} is refused: C has D's type"));
@@ -301,13 +304,13 @@ impl<'a> Call<'a> {
         if a == DType::F32 && compute.contains("f16") {
             return Err(converts(format!("compute_type {compute}")));
         }
-        for name in ["compute_input_typea", "compute_input_typeb"] {
+        for (name, own) in [("compute_input_typea", a), ("compute_input_typeb", b)] {
             // A profile says that there is no such type in several ways.
-            if let Some(other) = named(name, "").ok().filter(|&other| other != a) {
+            if let Some(other) = named(name, "").ok().filter(|&other| other != own) {
                 return Err(converts(format!("{name} {other}")));
             }
         }
-        Ok([input, d])
+        Ok([input, if a == b { input } else { b }, d])
     }
 
     fn dtype(&self, argument: &str, name: &str, arch: Option<Arch>) -> Result<DType, String> {

@@ -5,7 +5,7 @@ use macrotile_runtime::{Axis, BiasVector, DType, Matrix, Problem, Scaling, Trans
 use crate::{
     gather::Gathered,
     source::{quote, rule_of},
-    workload::{Workload, usable_bias_type, with_layouts},
+    workload::{UNMIXED, Workload, usable_bias_type, with_layouts},
 };
 
 /// A name comes before any other that starts it.
@@ -32,7 +32,7 @@ pub fn workload(line: &str, found: &mut Gathered) -> Result<Workload, String> {
         .split_once("tunableop_")
         .filter(|(kind, _)| ["gemm", "gemmandbias", "gemmstridedbatched"].contains(kind))
         .ok_or_else(|| format!("{} names no operation like GemmTunableOp_Half_TN", quote(line)))?;
-    let [input, output] = read_types(types)?;
+    let [input, input_b, output] = read_types(types)?;
 
     let mut words = signature.split('_').peekable();
     let trans: Trans = words.next().unwrap_or_default().parse().map_err(rule_of)?;
@@ -45,6 +45,7 @@ pub fn workload(line: &str, found: &mut Gathered) -> Result<Workload, String> {
     let (sizes, batch, lds) = (numbers("", 3)?, numbers("b", 1)?, numbers("ld", 3)?);
     let problem = Problem::new(input, trans, [sizes[0], sizes[1], sizes[2]]);
     let mut problem = Problem { output, ..problem.with_batch(batch.first().copied().unwrap_or(1)) };
+    problem.b.dtype = input_b;
     // PyTorch multiplies fp8 only with scales.
     if input.is_fp8() {
         let scaling = if signature.contains("_rw_1") { Scaling::Vector } else { Scaling::Tensor };
@@ -67,7 +68,7 @@ pub fn workload(line: &str, found: &mut Gathered) -> Result<Workload, String> {
 }
 
 /// One type, or those of A, B and the result; then the transposes.
-fn read_types(mut text: &str) -> Result<[DType; 2], String> {
+fn read_types(mut text: &str) -> Result<[DType; 3], String> {
     let mut types = Vec::new();
     while text.contains('_') && types.len() < 4 {
         let rest = |(name, dtype)| Some((text.strip_prefix(name)?.strip_prefix('_')?, dtype));
@@ -78,9 +79,9 @@ fn read_types(mut text: &str) -> Result<[DType; 2], String> {
         text = rest;
     }
     match types[..] {
-        [input] => Ok([input, input.default_output()]),
-        [a, b, output] if a == b => Ok([a, output]),
-        [a, b, _] => Err(format!("{a} times {b} is refused: inputs do not mix")),
+        [input] => Ok([input, input, input.default_output()]),
+        [a, b, output] if a.partners().any(|partner| partner == b) => Ok([a, b, output]),
+        [a, b, _] => Err(format!("{a} times {b} is refused: {UNMIXED}")),
         _ => Err("the operation names neither one type nor three".into()),
     }
 }

@@ -99,6 +99,26 @@ template <u32 Runs> struct RunTerms {
     }
 };
 
+// Notes the largest magnitude among some results, and scales them for a D of 8-bit floats.
+template <u32 Runs, class Results>
+MT_DEVICE void scale_results(const EpilogueArgs& args, const Destination& to,
+                             const Array<RunPlace, Runs>& places, Results& x) {
+    if (args.amax) {
+        // Magnitudes are in the order of their bits, with a NaN last.
+        u32 largest = 0;
+        MT_UNROLLED_FOR (u32 i = 0; i < Runs * run_rows; ++i) {
+            const RunPlace& place = places[i / run_rows];
+            if (i % run_rows < place.live && place.row + i % run_rows >= to.row_begin)
+                largest = most(largest, bit_cast<u32>(magnitude(x[i])));
+        }
+        // It only rises, so a stale value costs no more than a needless atomic.
+        if (largest > load<u32>(args.amax)) raise_atomically(args.amax, largest);
+    }
+    if (!args.scale_d || to.blank) return;
+    const f32 scale = load<f32>(args.scale_d);
+    MT_UNROLLED_FOR (u32 i = 0; i < Runs * run_rows; ++i) x[i] *= scale;
+}
+
 // Applies the epilogue to some runs' complete sums, and stores the results.
 template <u32 Runs, class T>
 MT_DEVICE void finish_runs(const EpilogueArgs& args, const Destination& to,
@@ -122,6 +142,7 @@ MT_DEVICE void finish_runs(const EpilogueArgs& args, const Destination& to,
     };
     if (to.aux) store_product(activated_product, to.aux, args.aux.ld);
     finish_all(x, args.activation);
+    if constexpr (is_float8<Output>) scale_results(args, to, places, x[0]);
     store_product(0, to.d, args.d.ld);
 }
 

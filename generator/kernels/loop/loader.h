@@ -1,25 +1,15 @@
 // Moves one operand's tiles from global memory, through registers, into LDS. A "line" is one load.
 // A "stack" is a thread's lines at consecutive k, and in each "round" every thread moves one stack.
 
-#include "loop/stage_layout.h"
+#include "loop/packed.h"
 #include "groups.h"
 
-// An element's value, for the loop. AMD's compiler would branch on each fp8 element in `value_of`,
-// so there its bits go to the bottom of f32's range, subnormals included, and are then scaled.
-template <class T> MT_DEVICE auto staged_value(T x) { return value_of(x); }
-template <u32 FractionBits, u32 Bias, bool Fnuz>
-MT_DEVICE f32 staged_value(Float8<FractionBits, Bias, Fnuz> x) {
-    if constexpr (Config::skewed || same<decltype(x), f8e5m2>) return value_of(x);
-    constexpr u32 sign = 1u << 31, fraction_shift = 23 - FractionBits;
-    const u32 tiny = u32(i8(x.bits)) << fraction_shift & (sign | 0x7f << fraction_shift);
-    const f32 value = bit_cast<f32>(tiny) * bit_cast<f32>((2 * 127 - Bias) << 23);
-    const bool is_nan = Fnuz ? tiny == sign : (tiny & ~sign) == 0x7f << fraction_shift;
-    const f32 nan = bit_cast<f32>(0x7fc00000);
-    return is_nan ? nan : value;
-}
-
 template <class Side> class Loader {
-    static constexpr u32 load_bytes = Side::vector * sizeof(Input);
+    static constexpr bool packed = is_packed<Side>;
+    // What addresses count, and what one element of the factor takes.
+    using Stored = Either<packed, u8, Either<same<Side, Config::A>, Input, InputB>>;
+    static constexpr u32 bits = packed ? Packed::bits : 8 * sizeof(Stored);
+    static constexpr u32 load_bytes = Side::vector * bits / 8;
     static constexpr u32 stacks = Side::rows * Config::depth / (Side::vector * Side::stack);
     using Offset = Either<Config::wide_offsets, u64, u32>;
     using Line = Words<Side::vector * sizeof(Staged)>;
@@ -31,6 +21,7 @@ template <class Side> class Loader {
     // Where each stack starts within a tile, and how much further on each of its loads is.
     Offset offsets[Side::rounds], stacked[Side::stack];
     Landing<load_bytes> held[Side::rounds][Side::stack];
+    HeaderLoader<Side, Offset> headers;
     bool conjugated;
 
     // A stack's first element within the tile.
@@ -66,16 +57,36 @@ template <class Side> class Loader {
 
     // Only the edge kernels take complex elements that are aligned to half their size.
     MT_DEVICE static Landing<load_bytes> read(u64 address) {
-        return Landing<load_bytes>{
-            load<Unit<load_bytes>, Config::wide_offsets ? alignof(Input) : load_bytes>(address)};
+        constexpr u32 alignment = Config::wide_offsets && !packed ? alignof(Input) : load_bytes;
+        return Landing<load_bytes>{load<Unit<load_bytes>, alignment>(address)};
+    }
+
+    // Widening takes many registers, so AMD's compiler must finish one line at a time.
+    MT_DEVICE static Line finished(Line line) {
+        if constexpr (bits <= 8 && !Config::skewed) {
+            MT_UNROLLED_FOR (u32 w = 0; w < sizeof(Line) / 4; ++w) line[w] = reread(u32(line[w]));
+            keep_order();
+        }
+        return line;
+    }
+
+    MT_DEVICE Line decode(Words<load_bytes> codes, u32 round) const {
+        constexpr u32 word_codes = 32 / bits;
+        const GroupHeader<Input> header(Words<4>{headers.held[round]}[0]);
+        Array<Staged, Side::vector> staged;
+        MT_UNROLLED_FOR (u32 i = 0; i < Side::vector; ++i)
+            staged[i] = convert<Staged>(header.decode(codes[i / word_codes], i % word_codes));
+        return finished(bit_cast<Line>(staged));
     }
 
     // bf16 holds every 8-bit float, so those need no rounding.
-    MT_DEVICE Line stage(Words<load_bytes> loaded) const {
-        if constexpr (same<Input, Staged> && !is_complex<Input> && !same<Input, tf32>) {
+    MT_DEVICE Line stage(Words<load_bytes> loaded, u32 round) const {
+        if constexpr (packed) {
+            return decode(loaded, round);
+        } else if constexpr (same<Input, Staged> && !is_complex<Input> && !same<Input, tf32>) {
             return loaded;
         } else {
-            const auto inputs = bit_cast<Array<Input, Side::vector>>(to_unit<load_bytes>(loaded));
+            const auto inputs = bit_cast<Array<Stored, Side::vector>>(to_unit<load_bytes>(loaded));
             Array<Staged, Side::vector> staged;
             MT_UNROLLED_FOR (u32 i = 0; i < Side::vector; ++i) {
                 if constexpr (is_complex<Input>)
@@ -84,14 +95,7 @@ template <class Side> class Loader {
                     staged[i] = {u16(bit_cast<u32>(staged_value(inputs[i])) >> 16)};
                 else staged[i] = convert<Staged>(staged_value(inputs[i]));
             }
-            Line line = to_words<sizeof(staged)>(bit_cast<Unit<sizeof(staged)>>(staged));
-            // Widening takes many registers, so AMD's compiler must finish one line at a time.
-            if constexpr (sizeof(Input) == 1 && !Config::skewed) {
-                MT_UNROLLED_FOR (u32 w = 0; w < sizeof(Line) / 4; ++w)
-                    line[w] = reread(u32(line[w]));
-                keep_order();
-            }
-            return line;
+            return finished(to_words<sizeof(staged)>(bit_cast<Unit<sizeof(staged)>>(staged)));
         }
     }
 
@@ -130,14 +134,17 @@ template <class Side> class Loader {
                      u32 rows, u32 k)
         : conjugated(args.flags & CONJUGATED) {
         constexpr bool gathers = Config::gathers && same<Side, Config::B>;
-        const u64 matrix = entry_address<Input>(args, place), ld = args.ld;
-        const u64 row_step = (Side::k_major ? ld : 1) * sizeof(Input),
-                  k_step = (Side::k_major ? 1 : ld) * sizeof(Input);
+        const u64 matrix = entry_address<Stored>(args, place), ld = args.ld;
+        const u64 row_step = (Side::k_major ? ld : 1) * sizeof(Stored),
+                  k_step = (Side::k_major ? 1 : ld) * sizeof(Stored);
+        constexpr u32 k_per_step = bits == 4 ? 2 : 1;
         const auto in_scalar_registers = [](u64 x) {
             return u64(uniform(u32(x >> 32))) << 32 | uniform(u32(x));
         };
-        tile = in_scalar_registers(matrix + (gathers ? 0 : row) * row_step + k * k_step);
-        tile_step = in_scalar_registers(Config::depth * k_step);
+        tile =
+            in_scalar_registers(matrix + (gathers ? 0 : row) * row_step + k / k_per_step * k_step);
+        tile_step = in_scalar_registers(Config::depth / k_per_step * k_step);
+        if constexpr (packed) headers.start(all, in_scalar_registers(matrix + row * row_step), k);
         MT_UNROLLED_FOR (u32 s = 0; s < Side::stack; ++s)
             stacked[s] = in_scalar_registers(s * k_step);
         first_element = tile;
@@ -151,7 +158,9 @@ template <class Side> class Loader {
             const Corner corner = corner_of(round, thread);
             const u32 clamped = Config::guarded ? least(corner.row, last_row) : corner.row;
             const u32 source = gathers ? gathered_column(all, row + clamped) : clamped;
-            offsets[round] = source * Offset(row_step) + corner.k * Offset(k_step);
+            offsets[round] = source * Offset(row_step) + corner.k / k_per_step * Offset(k_step);
+            if constexpr (packed)
+                headers.offsets[round] = source * Offset(row_step) + headers.offset_of(corner.k);
         }
     }
 
@@ -161,8 +170,11 @@ template <class Side> class Loader {
         MT_UNROLLED_FOR (u32 round = 0; round < Side::rounds; ++round)
             MT_UNROLLED_FOR (u32 s = 0; s < Side::stack; ++s) {
                 held[round][s] = Landing<load_bytes>{};
-                if (!Config::guarded || corner_of(round, thread).k + s < depth)
-                    held[round][s] = read(tile + ahead * tile_step + (offsets[round] + stacked[s]));
+                if constexpr (packed) headers.held[round] = {};
+                if (Config::guarded && corner_of(round, thread).k + s >= depth) continue;
+                held[round][s] = read(tile + ahead * tile_step + (offsets[round] + stacked[s]));
+                if constexpr (packed)
+                    headers.read(round, headers.tile(ahead) + headers.offsets[round]);
             }
     }
 
@@ -200,8 +212,15 @@ template <class Side> class Loader {
                 read_global_if<load_bytes>(exists, tile, offsets[round], stacked[s],
                                            held[round][s]);
             else held[round][s] = read(exists ? tile + stacked[s] + offsets[round] : first_element);
+            if constexpr (packed && !Config::wide_offsets)
+                read_global_if<Packed::header_bytes>(
+                    exists, headers.tile(0), headers.offsets[round], 0, headers.held[round]);
+            else if constexpr (packed)
+                headers.read(round,
+                             exists ? headers.tile(0) + headers.offsets[round] : first_element);
         }
         if constexpr (Part + 1 == Parts) tile += tile_step;
+        if constexpr (Part + 1 == Parts && packed) headers.k += Config::depth;
     }
 
     // Writes the fetched tile, or a part, into a stage, transposing each stack if cells run along
@@ -224,7 +243,7 @@ template <class Side> class Loader {
                     regular ? round * Config::threads * Side::vector / Config::depth : 0;
                 Line lines[Side::stack];
                 MT_UNROLLED_FOR (u32 s = 0; s < Side::stack; ++s)
-                    lines[s] = stage(Words<load_bytes>{held[round][s]});
+                    lines[s] = stage(Words<load_bytes>{held[round][s]}, round);
                 if (corner_of(round).written)
                     MT_UNROLLED_FOR (u32 piece = most(first, round * each);
                                      piece < least(end, (round + 1) * each); ++piece) {

@@ -1,6 +1,7 @@
 // The portable loop. While the waves multiply one tile from LDS, the next waits in registers and
 // the one after is on its way from memory.
 
+#include "loop/block_scales.h"
 #include "loop/loader.h"
 #include "multiply/atom.h"
 #include "multiply/atom_slices.h"
@@ -131,8 +132,38 @@ struct InterleavedIteration {
     }
 };
 
-MT_DEVICE void multiply_segment(const LoopArgs& args, const Tile& tile, u32 first, u32 count,
-                                u8* lds, WaveSums& sums) {
+using TileScales = BlockScales<Config::atoms_m / a_atoms, Config::waves_m * wave_rows,
+                               Config::waves_n * wave_columns>;
+
+// Where a segment's instructions add. Without block scales, that is simply its totals.
+struct Summing {
+    WaveSums& sums;
+
+    MT_DEVICE Summing(const GemmArgs&, const Tile&, u32, WaveSums& totals) : sums(totals) {}
+    MT_DEVICE void begin_iteration(u8*, u32, u32) {}
+    MT_DEVICE void end_iteration(const u8*, u32) {}
+};
+
+template <class Scales> struct ScaledSumming {
+    WaveSums sums{};
+    WaveSums& totals;
+    Scales scales;
+
+    MT_DEVICE ScaledSumming(const GemmArgs& args, const Tile& tile, u32 iteration, WaveSums& totals)
+        : totals(totals), scales(args, tile) {
+        scales.fetch(iteration);
+    }
+    MT_DEVICE void begin_iteration(u8* lds, u32 turn, u32 next) {
+        scales.write(lds, turn), scales.fetch(next);
+    }
+    MT_DEVICE void end_iteration(const u8* lds, u32 turn) {
+        Scales::promote(lds, turn, wave_row(), wave_column(), sums, totals);
+    }
+};
+
+MT_DEVICE void multiply_segment(const GemmArgs& all, const Tile& tile, u32 first, u32 count,
+                                u8* lds, WaveSums& totals) {
+    const LoopArgs& args = all.factors;
     const u32 k = Config::cuts_k ? aligned_begin(tile.begin) : first * Config::depth;
     LoaderA a = loader_of_a(args, tile, k);
     Loader<Config::B> b(args, args.b, tile, tile.column, tile.n, k);
@@ -151,6 +182,9 @@ MT_DEVICE void multiply_segment(const LoopArgs& args, const Tile& tile, u32 firs
     keep_between(tile.begin - k, Config::depth);
     block_barrier();
 
+    Either<Config::block_scaled, ScaledSumming<TileScales>, Summing> summing(
+        all, tile, first + count - 1, totals);
+    WaveSums& sums = summing.sums;
     u32 stage = 0;
     Step next;
     if constexpr (!Config::sliced) next.read(lds, 0);
@@ -166,11 +200,14 @@ MT_DEVICE void multiply_segment(const LoopArgs& args, const Tile& tile, u32 firs
     } else if constexpr (Config::interleaved) {
         MT_ROLLED_FOR (u32 left = count; left > 0; --left) {
             const u32 other = Config::stages == 1 ? 0 : stage_bytes - stage;
+            summing.begin_iteration(lds, left, first + count - left);
             InterleavedIteration{a, b, next, sums, lds + stage, lds + other, left > 2}.run();
+            summing.end_iteration(lds, left);
             stage = other;
         }
     } else {
         MT_ROLLED_FOR (u32 left = count; left > 0; --left) {
+            summing.begin_iteration(lds, left, first + count - left);
             MT_UNROLLED_FOR (u32 step = 1; step < Config::steps; ++step) {
                 const Step now = next;
                 next.read(lds + stage, step);
@@ -192,6 +229,7 @@ MT_DEVICE void multiply_segment(const LoopArgs& args, const Tile& tile, u32 firs
             block_barrier();
             next.read(lds + stage, 0);
             now.multiply<Step::instructions / 2, Step::instructions>(sums);
+            summing.end_iteration(lds, left);
         }
     }
     block_barrier();
@@ -282,7 +320,7 @@ MT_DEVICE void run(const StagedArgs& all, u8* lds) {
         }
         WaveSums sums{};
         if (segment.count > 0 && !is_alpha_zero_on_device(reread(args).epilogue))
-            multiply_segment(reread(args).factors, tile, segment.first, segment.count, lds, sums);
+            multiply_segment(reread(args), tile, segment.first, segment.count, lds, sums);
         store_sums(args, destination_of(reread(args), tile, segment.slot), lds, sums);
     }
 }

@@ -100,6 +100,11 @@ template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value)
     *(__attribute__((address_space(1))) Unit<Bytes>*)address = value;
 }
 
+MT_DEVICE void raise_atomically(u64 address, u32 value) {
+    __hip_atomic_fetch_max((__attribute__((address_space(1))) u32*)address, value, __ATOMIC_RELAXED,
+                           __HIP_MEMORY_SCOPE_AGENT);
+}
+
 template <u32 Bytes, Phase> MT_DEVICE Unit<Bytes> read_lds(const u8* at) {
     return *(const Unit<Bytes>*)at;
 }

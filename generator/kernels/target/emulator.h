@@ -48,6 +48,12 @@ template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value)
     *(Unit<Bytes>*)address = value;
 }
 
+MT_DEVICE void raise_atomically(u64 address, u32 value) {
+    for (u32 seen = read_global<4>(address)[0]; seen < value;)
+        __atomic_compare_exchange_n((u32*)address, &seen, value, true, __ATOMIC_RELAXED,
+                                    __ATOMIC_RELAXED);
+}
+
 // An unwanted read leaves NaNs, since no kernel may rely on what it gives.
 template <u32 Bytes>
 MT_DEVICE void read_global_if(bool wanted, u64 base, u32 offset, u32 further, Words<Bytes>& to) {

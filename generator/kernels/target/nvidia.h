@@ -88,6 +88,10 @@ template <u32 Bytes> MT_DEVICE void write_global(u64 address, Unit<Bytes> value)
                      "r"(x[1]), "r"(x[2]), "r"(x[3]));
 }
 
+MT_DEVICE void raise_atomically(u64 address, u32 value) {
+    asm volatile("red.global.max.u32 [%0], %1;" ::"l"(address), "r"(value));
+}
+
 template <u32 Bytes> using Landing = Words<Bytes>;
 
 template <u32 Bytes, Phase> MT_DEVICE Unit<Bytes> read_lds(const u8* at) {

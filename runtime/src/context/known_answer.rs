@@ -5,10 +5,18 @@ use num_complex::Complex64;
 use crate::{
     arch::Arch,
     arithmetic::Arithmetic,
+    error::Result,
     problem::{
-        dtype::DType, epilogue::Gating, factor::Scaling, groups::Grouping, layout::Matrix,
-        operands::Operands, product::Problem,
+        dtype::DType,
+        epilogue::Gating,
+        factor::Scaling,
+        groups::Grouping,
+        layout::Matrix,
+        operands::Operands,
+        packing::{Packing, WeightFormat},
+        product::Problem,
     },
+    weights::PackedLines,
 };
 
 /// Part of each verdict's key. Raise it with any change that could alter a verdict, so that those
@@ -25,6 +33,34 @@ fn element(problem: &Problem, matrix: Matrix, row: u64, column: u64) -> Complex6
     Complex64::new(part(48), if problem.input().is_complex() { part(32) } else { 0.0 })
 }
 
+/// 1 or 2, for the group or block at these places across a factor's lines and along k.
+fn scale_at(problem: &Problem, line: u64, block: u64) -> f32 {
+    1.0 + element(problem, Matrix::D, line, block).re.abs() as f32
+}
+
+/// What a main loop multiplies an element by: its group's scale, or its block's.
+fn loop_scale(problem: &Problem, matrix: Matrix, line: u64, k: u64) -> f32 {
+    match (problem.packing(matrix), problem.scaling(matrix.side())) {
+        (Some(packing), _) => scale_at(problem, line, k / u64::from(packing.group_size())),
+        (_, Scaling::Block1x128) => scale_at(problem, line, k / Scaling::BLOCK),
+        (_, Scaling::Block128x128) => scale_at(problem, line / Scaling::BLOCK, k / Scaling::BLOCK),
+        _ => 1.0,
+    }
+}
+
+/// The scales of some lines, each of which has this many along k.
+fn scales(problem: &Problem, lines: u64, blocks: u64) -> Vec<f32> {
+    (0..lines * blocks).map(|at| scale_at(problem, at / blocks, at % blocks)).collect()
+}
+
+fn packed(problem: &Problem, matrix: Matrix, packing: Packing) -> Result<Vec<u8>> {
+    let (lines, k) = (PackedLines::new(packing, problem.input(), problem.k)?, problem.k);
+    let code = |at| lines.code_for(element(problem, matrix, at % k, at / k).re as f32, 1.0);
+    let scales = scales(problem, problem.m, packing.groups(k));
+    let zeros = vec![8; if packing.format() == WeightFormat::Int4Zeros { scales.len() } else { 0 }];
+    lines.pack(&Vec::from_iter((0..problem.m * k).map(code)), &scales, &zeros)
+}
+
 /// The operands of a trial, one after another. C is D, and only `aux` comes after it.
 pub(crate) struct Data {
     pub bytes: Vec<u8>,
@@ -33,29 +69,44 @@ pub(crate) struct Data {
 }
 
 impl Data {
-    pub(crate) fn new(problem: &Problem) -> Self {
+    pub(crate) fn new(problem: &Problem) -> Result<Self> {
         // The numbers up to the length of any cut come first. They index B's columns in order, and
         // the last is the end of one group of everything.
         let counted = problem.cut().map_or(0, |cut| problem.sizes()[cut as usize] as i32 + 1);
         let mut bytes = Vec::from_iter((0..counted).flat_map(i32::to_ne_bytes));
         bytes.resize(bytes.len().next_multiple_of(256), 0);
-        let mut append = |matrix, dtype: DType, [ld, columns]: [u64; 2]| {
-            let start = bytes.len();
-            bytes
-                .resize((start + (ld * columns) as usize * dtype.bytes()).next_multiple_of(256), 0);
-            for (index, bytes) in (0..ld * columns).zip(bytes[start..].chunks_mut(dtype.bytes())) {
+        let encoded = |matrix, dtype: DType, [ld, columns]: [u64; 2]| {
+            let mut bytes = vec![0; (ld * columns) as usize * dtype.bytes()];
+            for (index, bytes) in (0..).zip(bytes.chunks_mut(dtype.bytes())) {
                 dtype.encode(element(problem, matrix, index % ld, index / ld), bytes);
             }
-            start
+            bytes
         };
-        let [bias, scales] = [problem.output, DType::F32]
-            .map(|dtype| append(Matrix::D, dtype, [problem.m.max(problem.n), 1]));
-        let [a, b, gate, c, aux] = [Matrix::A, Matrix::B, Matrix::Gate, Matrix::C, Matrix::Aux]
-            .map(|matrix| {
-                let columns = if problem.has(matrix) { problem.extent(matrix)[1] } else { 0 };
-                append(matrix, problem.dtype(matrix), [problem.layout(matrix).ld, columns])
-            });
-        Self { bytes, starts: [bias, scales, a, b, gate, c, aux] }
+        let matrix = |matrix| match problem.packing(matrix) {
+            _ if !problem.has(matrix) => Ok(Vec::new()),
+            Some(packing) => packed(problem, matrix, packing),
+            None => {
+                let sides = [problem.layout(matrix).ld, problem.extent(matrix)[1]];
+                Ok(encoded(matrix, problem.dtype(matrix), sides))
+            }
+        };
+        let lines = problem.m.max(problem.n);
+        let parts = [
+            encoded(Matrix::D, problem.output, [lines, 1]),
+            bytemuck::cast_slice(&scales(problem, lines, problem.scale_counts(0)[1])).into(),
+            matrix(Matrix::A)?,
+            matrix(Matrix::B)?,
+            matrix(Matrix::Gate)?,
+            matrix(Matrix::C)?,
+            matrix(Matrix::Aux)?,
+        ];
+        let starts = parts.map(|part| {
+            let start = bytes.len();
+            bytes.extend(part);
+            bytes.resize(bytes.len().next_multiple_of(256), 0);
+            start
+        });
+        Ok(Self { bytes, starts })
     }
 
     /// For a copy of the bytes at `address`.
@@ -90,7 +141,8 @@ impl Data {
                 true => element(problem, matrix, k, line),
                 false => element(problem, matrix, line, k),
             };
-            lines.map(|line| (0..problem.k).map(|k| at(line, k)).collect()).collect()
+            let scaled = |line, k| at(line, k) * f64::from(loop_scale(problem, matrix, line, k));
+            lines.map(|line| (0..problem.k).map(|k| scaled(line, k)).collect()).collect()
         };
         let (m, gating) = (problem.m, problem.epilogue.gating());
         let [rows, gate_rows] = match gating {
@@ -106,9 +158,10 @@ impl Data {
             output.encode(value, &mut bytes);
             output.decode(&bytes)
         };
-        // No product is larger than 1. The limit is 0 on most hardware, and far below 1 on the rest.
-        let limit =
-            ALPHA * Arithmetic::of(arch, problem.input()).exact_sum_tolerance() * problem.k as f64;
+        // The limit is 0 on most hardware, and far below 1 on the rest.
+        let largest_product = if problem.family().quantisation.is_none() { 1.0 } else { 4.0 };
+        let tolerance = Arithmetic::of(arch, problem.input()).exact_sum_tolerance();
+        let limit = ALPHA * tolerance * largest_product * problem.k as f64;
         (0..m * problem.n).zip(d.chunks(output.bytes())).all(|(index, found)| {
             let (i, j) = (index % m, index / m);
             let product = |row: &Vec<Complex64>| -> Complex64 {

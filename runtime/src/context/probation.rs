@@ -23,7 +23,7 @@ use crate::{
     store::files::Store,
 };
 
-/// The hardware and compilers on which the whole test suite has passed.
+/// The hardware and compilers on which the test suite has passed, but for its quantised families.
 const PROVEN: [(Target, &str); 1] = [(Target { arch: Arch::SM_90, emulated: false }, "nvrtc 13.0")];
 
 /// The verdicts so far.
@@ -61,7 +61,8 @@ impl Probation {
             self.admit(device, native, std::slice::from_ref(standing_by))?;
         }
         let info = device.info();
-        if route.iter().all(|kernel| PROVEN.contains(&(info.target, &kernel.compiler))) {
+        let is_proven = |kernel: &Loaded| PROVEN.contains(&(info.target, &kernel.compiler));
+        if !solution.family.is_quantised() && route.iter().all(is_proven) {
             return Ok(());
         }
         let checksums: Vec<_> = route.iter().map(|kernel| &kernel.checksum).collect();
@@ -117,7 +118,7 @@ impl State {
 
     /// Launches a plan on the check's data, and returns the bytes from D on.
     fn run(&mut self, device: &Device, plan: &Plan) -> Result<Vec<u8>> {
-        let data = Data::new(plan.problem());
+        let data = Data::new(plan.problem())?;
         let total = data.bytes.len() + plan.workspace_bytes() as usize;
         if self.buffers.last().is_none_or(|buffer| buffer.len() < total) {
             self.buffers.push(device.alloc(total.next_power_of_two())?);

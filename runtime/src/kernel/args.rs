@@ -73,10 +73,21 @@ argument_struct! {
         ld: u64,
         /// Elements from one batch entry to the next.
         stride: u64,
-        /// POINTERS, CONJUGATED, EVICT_FIRST and MAPPED.
+        /// POINTERS, CONJUGATED, EVICT_FIRST, MAPPED and LINES_SHARE_SCALES.
         flags: u32,
         /// Always 0, which a compiler cannot know.
         zero: u32,
+    }
+}
+
+argument_struct! {
+    /// A factor's block scales.
+    BlockScaleArgs {
+        address: u64,
+        /// Elements from one line's scales to the next, or with LINES_SHARE_SCALES, from 128 lines'.
+        line_stride: u32,
+        /// Elements from one block's to the next along k.
+        block_stride: u32,
     }
 }
 
@@ -94,7 +105,11 @@ argument_struct! {
         gather: u64,
         /// The columns that B then has.
         source_columns: u32,
-        unused: u32,
+        /// A packed A has 2 to this power of k in each group.
+        group_shift: u32,
+        scales_a: BlockScaleArgs,
+        scales_b: BlockScaleArgs,
+        gate_scales: BlockScaleArgs,
     }
 }
 
@@ -187,6 +202,9 @@ argument_struct! {
         bias_pitch: u32,
         scale_a_pitch: u32,
         scale_b_pitch: u32,
+        /// For a D of 8-bit floats: its scale, and where its largest magnitude goes.
+        scale_d: u64,
+        amax: u64,
     }
 }
 
@@ -381,6 +399,8 @@ flags! {
     GATE_FIRST = 8,
     /// The TMA loop applies the epilogue to its sums where wgmma left them.
     IN_ACCUMULATORS = 9,
+    /// Each of the factor's block scales is for 128 of its lines.
+    LINES_SHARE_SCALES = 10,
 }
 
 #[cfg(test)]

@@ -9,9 +9,9 @@ use crate::{
     digest::digest,
     kernel::{
         args::{
-            Divisor, EpilogueArgs, FactorMaps, Field, Fields, GemmArgs, LoopArgs, MatrixArgs,
-            ReduceArgs, RepackArgs, RepackJob, SchedulerArgs, SliceArgs, SliceJob, StagedArgs,
-            ThinArgs, TmaArgs, flag,
+            BlockScaleArgs, Divisor, EpilogueArgs, FactorMaps, Field, Fields, GemmArgs, LoopArgs,
+            MatrixArgs, ReduceArgs, RepackArgs, RepackJob, SchedulerArgs, SliceArgs, SliceJob,
+            StagedArgs, ThinArgs, TmaArgs, flag,
         },
         entry::Kernel,
         fusion::Fusion,
@@ -23,6 +23,8 @@ use crate::{
     problem::{
         dtype::DType,
         epilogue::{Activation, Gating},
+        family::Quantisation,
+        packing::WeightFormat,
     },
     solution::derive::{Design, Solution},
 };
@@ -143,11 +145,19 @@ impl Declarations {
             }))
             .with(json!(GroupTiling::of(solution)));
         all.types.push(("Input", solution.loop_family().input));
-        all.structs.extend([Struct::of::<LoopArgs>(), Struct::of::<GemmArgs>()]);
+        all.structs.extend([
+            Struct::of::<BlockScaleArgs>(),
+            Struct::of::<LoopArgs>(),
+            Struct::of::<GemmArgs>(),
+        ]);
         match &solution.design {
             Design::Staged(staged) => {
                 let (atom, [m, n, k]) = (staged.instruction, staged.instruction.shape);
-                all.types.push(("Operand", atom.operand));
+                let format = family.quantisation.format();
+                all.types.extend([
+                    ("InputB", solution.loop_family().input_b()),
+                    ("Operand", atom.operand),
+                ]);
                 all.structs.push(Struct::of::<StagedArgs>());
                 all.with(json!(staged)).with(json!({
                     "A": staged.operands[0],
@@ -157,6 +167,13 @@ impl Declarations {
                     "atom_k": k,
                     "atom_sums": m * n / target.arch.wave_size(),
                     "k_groups": atom.k_groups(),
+                    "block_scaled": family.quantisation == Quantisation::Blocks,
+                    "Packed": {
+                        "bits": format.map_or(0, WeightFormat::bits),
+                        "header_bytes": format.map_or(1, WeightFormat::header_bytes),
+                        "floats": matches!(format, Some(WeightFormat::F8E4M3 | WeightFormat::Mxfp4)),
+                        "zero_points": format == Some(WeightFormat::Int4Zeros),
+                    },
                 }))
             }
             Design::Thin(thin) => {

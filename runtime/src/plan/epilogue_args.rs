@@ -42,6 +42,7 @@ impl EpilogueArgs {
         };
         (self.d.address, self.aux.address) = (operands.d, operands.aux);
         (self.bias, self.gate_bias) = (operands.bias, operands.gate_bias);
+        (self.scale_d, self.amax) = (operands.scale_d, operands.amax);
         if let Some(groups) = problem.groups() {
             self.bind_groups(groups, problem, operands);
         }
@@ -53,8 +54,10 @@ impl EpilogueArgs {
         if operands.uses(problem, Matrix::A) {
             let (alpha, address) = split(operands.alpha);
             (self.alpha_re, self.alpha_im, self.alpha_address) = (alpha.re, alpha.im, address);
-            (self.scale_a, self.scale_b) = (operands.scale_a, operands.scale_b);
-            self.gate_scale = operands.gate_scale;
+            if !problem.a.scaling.is_by_blocks() {
+                (self.scale_a, self.scale_b) = (operands.scale_a, operands.scale_b);
+                self.gate_scale = operands.gate_scale;
+            }
             let interleaved = problem.epilogue.gate == Some(Gate::Interleaved);
             self.flags |= flag::when(interleaved && operands.gate < operands.a, flag::GATE_FIRST);
         }

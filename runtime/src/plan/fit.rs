@@ -15,7 +15,7 @@ pub(super) const MAX_TILE_SPAN_BYTES: u32 = 1 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message is its variant's documentation")]
 pub enum Mismatch {
-    #[error("it is for other types, transposes, gating or grouping")]
+    #[error("it is for other types, transposes, gating, grouping or quantisation")]
     Family,
     #[error("{axis} = {size} is not a multiple of {multiple}")]
     Multiple { axis: char, size: u64, multiple: u32 },
@@ -268,7 +268,8 @@ impl Solution {
             }
             Design::Staged(staged) => {
                 let operand = &staged.operands[matrix.side()];
-                let bytes = operand.vector * problem.input().bytes() as u32;
+                let bits = problem.packing(matrix).map(|packing| packing.format().bits());
+                let bytes = operand.vector * bits.unwrap_or(8 * problem.input().bytes() as u32) / 8;
                 // A vector that straddled the end of a column would read what is not ours.
                 let whole_vectors =
                     alignment >= bytes && region.column_bytes & u64::from(bytes - 1) == 0;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    device::backend::RawStream,
+    device::backend::{Command, RawStream},
     error::{Error, Result},
     plan::{
         fit::Fit,
@@ -66,7 +66,7 @@ impl Plan {
     /// # Safety
     /// The operands must be device memory laid out as the problem says, and `stream` must belong
     /// to the plan's device. Until the GEMM completes, the operands and workspace must stay
-    /// alive, and nothing else may touch D, `aux` or the workspace or write the inputs. The outputs
+    /// alive, and nothing else may touch D, `aux`, `amax` or the workspace or write the inputs. The outputs
     /// of a pointer array must overlap neither each other nor any input.
     pub unsafe fn launch(
         &self,
@@ -81,6 +81,11 @@ impl Plan {
         }
         let call =
             Call { operands, parts: workspace.divide(self.fit(), problem, operands)?, stream };
+        if operands.amax != 0 && !operands.raises_amax {
+            let clear = Command::Fill { address: operands.amax, bytes: size_of::<f32>(), value: 0 };
+            // SAFETY: the caller vouches for `amax`.
+            unsafe { self.setting.device.backend().enqueue(clear, stream)? };
+        }
         let mut has_written = false;
         for step in &self.steps {
             // SAFETY: the call was just checked against the problem, and the caller vouches for its memory.

@@ -1,11 +1,12 @@
 //! The arguments of the main loop and of its scheduler.
 
 use crate::{
-    kernel::args::{Divisor, LoopArgs, MatrixArgs, SchedulerArgs, flag},
+    kernel::args::{BlockScaleArgs, Divisor, LoopArgs, MatrixArgs, SchedulerArgs, flag},
     plan::{fit::Fit, schedule::Schedule, streaming::evicts_first},
     problem::{
-        factor::Op,
+        factor::{Op, Scaling},
         layout::{Batching, Matrix},
+        operands::Operands,
         product::Problem,
     },
     solution::derive::{Design, Solution},
@@ -40,18 +41,32 @@ impl LoopArgs {
             let matrix = Matrix::FACTORS[index];
             let mut args = MatrixArgs::new(problem, matrix);
             if let Some(copy) = fit.repacks[index] {
-                args.ld = copy.column_pitch / solution.loop_family().input.bytes() as u64;
+                let dtype =
+                    if fit.sliced { solution.loop_family().input } else { problem.dtype(matrix) };
+                args.ld = copy.column_pitch / dtype.bytes() as u64;
                 args.stride = if copy.entries > 1 { args.ld * u64::from(copy.columns) } else { 0 };
                 // A repack leaves the conjugation to the loop, and slicing does it.
                 args.flags &= flag::when(!fit.sliced, flag::CONJUGATED);
             }
-            args.flags |= flag::when(evicted[matrix.side()], flag::EVICT_FIRST);
+            let shares_scales = problem.scaling(matrix.side()) == Scaling::Block128x128;
+            args.flags |= flag::when(evicted[matrix.side()], flag::EVICT_FIRST)
+                | flag::when(shares_scales, flag::LINES_SHARE_SCALES);
             args
         });
         let k = fit.repacks[0].filter(|_| fit.sliced).map_or(problem.k as u32, |copy| copy.columns);
         let prefetch = if let Design::Tma(tma) = &solution.design { tma.prefetch } else { 0 };
         let source_columns = problem.groups().and_then(|it| it.gather_from).unwrap_or(0);
-        Self { a, b, gate, k, prefetch, source_columns, ..Self::default() }
+        let group_shift = problem.a.packing.map_or(0, |packing| packing.group_size().ilog2());
+        Self { a, b, gate, k, prefetch, source_columns, group_shift, ..Self::default() }
+    }
+
+    /// Adds one call's block scales.
+    pub(super) fn bind_block_scales(&mut self, problem: &Problem, operands: &Operands) {
+        let scales = [(operands.scale_a, 0), (operands.scale_b, 1), (operands.gate_scale, 0)];
+        [self.scales_a, self.scales_b, self.gate_scales] = scales.map(|(address, side)| {
+            let [line_stride, block_stride] = operands.scale_strides(problem, side);
+            BlockScaleArgs { address, line_stride, block_stride }
+        });
     }
 }
 

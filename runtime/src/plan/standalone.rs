@@ -35,6 +35,8 @@ pub enum NeedsRuntime {
     Epilogue,
     #[error("a launcher takes no groups")]
     Groups,
+    #[error("a launcher takes no packed weights, block scales, mixed types or 8-bit float results")]
+    Quantised,
     #[error("the emulator runs only inside Macrotile")]
     Emulated,
 }
@@ -111,6 +113,7 @@ impl Standalone {
         needs(target.emulated, NeedsRuntime::Emulated)?;
         needs(!reads_inputs, NeedsRuntime::Slices)?;
         needs(!family.grouping.is_none(), NeedsRuntime::Groups)?;
+        needs(family.is_quantised(), NeedsRuntime::Quantised)?;
         let [a, b] = [FactorRange::new(solution, 0)?, FactorRange::new(solution, 1)?];
         needs(solution.split != Split::None, NeedsRuntime::Split)?;
         needs(writes_aux || !family.gating.is_none(), NeedsRuntime::Epilogue)?;

@@ -302,6 +302,9 @@ fn bind_main(args: &mut GemmArgs, Setting { problem, fit, .. }: &Setting, call: 
         return args.scheduler.drop_product();
     }
     (args.scheduler.partials, args.scheduler.verdict) = (call.parts.partials, call.parts.verdict);
+    if problem.a.scaling.is_by_blocks() {
+        args.factors.bind_block_scales(problem, call.operands);
+    }
     let LoopArgs { a, b, gate, .. } = &mut args.factors;
     for (index, (factor, matrix)) in [a, b, gate].into_iter().zip(Matrix::FACTORS).enumerate() {
         factor.address = match fit.repacks[index] {

@@ -27,9 +27,9 @@ use crate::{
 const HEADER: &str = "type,output,trans_a,trans_b,m,n,k,batch,batching,\
     lda,ldb,ldc,ldd,stride_a,stride_b,stride_c,stride_d,beta,bias,bias_type,activation,\
     gate,ld_gate,stride_gate,aux,ld_aux,stride_aux,scale_a,scale_b,\
-    gather,scatter,stride_bias,stride_scale_a,stride_scale_b,count\n";
-/// Traces from before they had epilogues, or groups, have the count in place of these columns.
-const LATER_COLUMNS: [&str; 2] = ["bias,", "gather,"];
+    gather,scatter,stride_bias,stride_scale_a,stride_scale_b,type_b,packing,count\n";
+/// A trace of an earlier release has the count in place of this column and those after it.
+const FIRST_LATER_COLUMN: &str = "bias,";
 
 /// Counts are written out and forgotten past this many, so ever-changing shapes cannot leak memory.
 const MAX_CALLS: usize = 1 << 15;
@@ -87,8 +87,8 @@ fn with_header(mut file: File) -> io::Result<File> {
         let start = &start[..start.len().min(header.len())];
         header.as_bytes().strip_prefix(start).map(Vec::from)
     };
-    let missing_of_earlier = |column| missing(&format!("{}count\n", HEADER.split_once(column)?.0));
-    match (missing(HEADER), LATER_COLUMNS.into_iter().find_map(missing_of_earlier)) {
+    let earlier = HEADER.split_once(FIRST_LATER_COLUMN).map(|(start, _)| format!("{start}count\n"));
+    match (missing(HEADER), earlier.as_deref().and_then(missing)) {
         (Some(rest), _) => file.write_all(&rest)?,
         (None, Some(rest)) => {
             file.write_all(&rest)?;
@@ -172,7 +172,9 @@ fn row(problem: &Problem, count: &Count) -> String {
         format!("{},{bias},{}", u8::from(epilogue.reads_c), epilogue.activation),
         format!("{},{}", epilogue.gating(), layout_if_any(Matrix::Gate)),
         format!("{},{}", epilogue.aux.is_some(), layout_if_any(Matrix::Aux)),
-        format!("{},{},{groups},{}\n", a.scaling, b.scaling, count.launched - count.written),
+        format!("{},{},{groups},{}", a.scaling, b.scaling, b.dtype),
+        a.packing.map(|packing| packing.to_string()).unwrap_or_default(),
+        format!("{}\n", count.launched - count.written),
     ];
     cells.join(",")
 }

@@ -94,7 +94,29 @@ impl DType {
         self.bytes() == 1 && self != Self::I8
     }
 
-    /// The types that C and D can have for this input type. The first is the default.
+    /// For an 8-bit float, the other one of its dialect: e5m2 for e4m3, and the reverse.
+    pub fn other_fp8(self) -> Option<Self> {
+        match self {
+            Self::F8E4M3 => Some(Self::F8E5M2),
+            Self::F8E5M2 => Some(Self::F8E4M3),
+            Self::F8E4M3Fnuz => Some(Self::F8E5M2Fnuz),
+            Self::F8E5M2Fnuz => Some(Self::F8E4M3Fnuz),
+            _ => None,
+        }
+    }
+
+    /// The types that B can have if A has this one.
+    pub fn partners(self) -> impl Iterator<Item = Self> {
+        [self].into_iter().chain(self.other_fp8())
+    }
+
+    /// Every type that C and D can have for this input type: the [usual ones](Self::outputs), and
+    /// for an 8-bit float, both of its dialect.
+    pub fn all_outputs(self) -> impl Iterator<Item = Self> {
+        self.outputs().iter().copied().chain(self.partners().filter(|it| it.is_fp8()))
+    }
+
+    /// The usual types of C and D for this input type. The first is the default.
     pub fn outputs(self) -> &'static [Self] {
         use DType::*;
         match self {
@@ -171,6 +193,13 @@ impl DType {
             Self::I8 => bytes[0] = real.round_ties_even() as i8 as u8,
             _ => bytes[0] = self.encode_fp8(real),
         }
+    }
+
+    /// The value of the element that a real number is [encoded](Self::encode) as.
+    pub fn nearest(self, value: f64) -> f64 {
+        let mut bytes = [0; 16];
+        self.encode(value.into(), &mut bytes);
+        self.decode(&bytes).re
     }
 
     /// Fraction bits, exponent bias, the code of the largest finite value, and a NaN's code.

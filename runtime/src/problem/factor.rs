@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Error, Result, serde_as_text},
-    problem::{dtype::DType, layout::Layout},
+    problem::{dtype::DType, layout::Layout, packing::Packing},
 };
 
 /// A or B.
@@ -20,6 +20,9 @@ pub struct Factor {
     pub layout: Layout,
     /// The f32 scales that multiply it.
     pub scaling: Scaling,
+    /// If it is a packed weight, how. Only a transposed A can be one. `dtype` is then what its
+    /// codes decode to, and its layout counts bytes.
+    pub packing: Option<Packing>,
 }
 
 /// How many scales a factor has. Every batch entry shares them.
@@ -35,6 +38,41 @@ pub enum Scaling {
     Tensor,
     /// For A, one for each row of D; for B, one for each column.
     Vector,
+    /// The same for each 128 of k. The inputs must be 8-bit floats, both scaled by blocks.
+    #[serde(rename = "block_1x128")]
+    Block1x128,
+    /// The same, but 128 rows of A, or columns of B, share theirs.
+    #[serde(rename = "block_128x128")]
+    Block128x128,
+}
+
+impl Scaling {
+    /// The k that a block's scale covers.
+    pub const BLOCK: u64 = 128;
+
+    /// Whether the scales change along k, so that the main loop must apply them.
+    pub fn is_by_blocks(self) -> bool {
+        matches!(self, Self::Block1x128 | Self::Block128x128)
+    }
+
+    /// Which scale goes with an element, if any does, for scales with these `strides` across lines
+    /// and along k.
+    pub fn index(self, line: u64, k: u64, strides: [u32; 2]) -> Option<u64> {
+        let [lines, blocks] = self.counts(line + 1, k + 1);
+        Some(lines.checked_sub(1)? * u64::from(strides[0]) + (blocks - 1) * u64::from(strides[1]))
+    }
+
+    /// How many scales there are across a factor's `lines`, which are A's rows or B's columns, and
+    /// how many along k.
+    pub fn counts(self, lines: u64, k: u64) -> [u64; 2] {
+        match self {
+            Self::None => [0, 0],
+            Self::Tensor => [1, 1],
+            Self::Vector => [lines, 1],
+            Self::Block1x128 => [lines, k.div_ceil(Self::BLOCK)],
+            Self::Block128x128 => [lines, k].map(|size| size.div_ceil(Self::BLOCK)),
+        }
+    }
 }
 
 /// What is done to an input before the product.

@@ -10,15 +10,46 @@ use crate::{
         dtype::DType,
         epilogue::Gating,
         factor::{Op, Trans},
-        groups::Grouping,
+        groups::{Cut, Grouping},
+        packing::WeightFormat,
     },
 };
 
-/// The problems that one kernel can serve: their types, transposes, gating and grouping.
+/// What a main loop does to its factors besides multiplying them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Quantisation {
+    /// Nothing. Any scales are the epilogue's.
+    #[default]
+    None,
+    /// It scales each block's sums.
+    Blocks,
+    /// It decodes A, and any gate, from this format.
+    Packed(WeightFormat),
+}
+
+impl Quantisation {
+    /// Every kind.
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::None, Self::Blocks].into_iter().chain(WeightFormat::ALL.map(Self::Packed))
+    }
+
+    /// Whether the loop only multiplies.
+    pub fn is_none(&self) -> bool {
+        *self == Self::None
+    }
+
+    /// A's format, if it is packed.
+    pub fn format(self) -> Option<WeightFormat> {
+        if let Self::Packed(format) = self { Some(format) } else { None }
+    }
+}
+
+/// The problems that one kernel can serve: their types, transposes, gating, grouping and
+/// quantisation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "WrittenFamily")]
 pub struct Family {
-    /// The type of A and B.
+    /// The type of A, and of B unless they are `mixed`.
     #[serde(rename = "type")]
     pub input: DType,
     /// The type of C and D.
@@ -31,9 +62,15 @@ pub struct Family {
     /// Whether the kernel finds its tiles in groups, and of what.
     #[serde(skip_serializing_if = "Grouping::is_none")]
     pub grouping: Grouping,
+    /// Whether B is the [other 8-bit float](DType::other_fp8).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub mixed: bool,
+    /// Whether the kernel scales blocks, or decodes weights.
+    #[serde(skip_serializing_if = "Quantisation::is_none")]
+    pub quantisation: Quantisation,
 }
 
-/// A file may leave the output type, the gating and the grouping out.
+/// A file may leave out all but the type and the transposes.
 #[derive(Deserialize)]
 struct WrittenFamily {
     r#type: DType,
@@ -43,21 +80,32 @@ struct WrittenFamily {
     gating: Gating,
     #[serde(default)]
     grouping: Grouping,
+    #[serde(default)]
+    mixed: bool,
+    #[serde(default)]
+    quantisation: Quantisation,
 }
 
 impl From<WrittenFamily> for Family {
-    fn from(
-        WrittenFamily { r#type: input, output, trans, gating, grouping }: WrittenFamily,
-    ) -> Self {
-        Self { input, output: output.unwrap_or(input.default_output()), trans, gating, grouping }
+    fn from(written: WrittenFamily) -> Self {
+        let WrittenFamily { r#type: input, trans, gating, grouping, mixed, quantisation, .. } =
+            written;
+        let output = written.output.unwrap_or(input.default_output());
+        Self { input, output, trans, gating, grouping, mixed, quantisation }
     }
 }
 
 impl Family {
     /// The family with the default output type.
     pub fn new(input: DType, trans: Trans) -> Self {
-        let (gating, grouping) = Default::default();
-        Self { input, output: input.default_output(), trans: trans.layout(), gating, grouping }
+        let (gating, grouping, mixed, quantisation) = Default::default();
+        let (output, trans) = (input.default_output(), trans.layout());
+        Self { input, output, trans, gating, grouping, mixed, quantisation }
+    }
+
+    /// The type of B.
+    pub fn input_b(self) -> DType {
+        self.input.other_fp8().filter(|_| self.mixed).unwrap_or(self.input)
     }
 
     /// Every [plain](Self::plain) family. The others are built only on request.
@@ -80,15 +128,44 @@ impl Family {
         Self { grouping, ..self }
     }
 
-    /// The family of the same types and transposes with no gate and no groups.
-    pub fn plain(self) -> Self {
-        Self { gating: Gating::None, grouping: Grouping::None, ..self }
+    /// The same with another quantisation, or with none.
+    pub fn with_quantisation(self, quantisation: Quantisation) -> Self {
+        Self { quantisation, ..self }
     }
 
-    /// The same with each gating and each grouping, valid or not.
+    /// The same with B of A's type, and with the default output in place of an 8-bit float.
+    pub fn with_usual_types(self) -> Self {
+        let output = if self.output.is_fp8() { self.input.default_output() } else { self.output };
+        Self { output, mixed: false, ..self }
+    }
+
+    /// The family of the usual types with no gate, no groups and no quantisation.
+    pub fn plain(self) -> Self {
+        Self {
+            output: self.with_usual_types().output,
+            trans: self.trans,
+            ..Self::new(self.input, self.trans)
+        }
+    }
+
+    /// Whether it has packed weights, block scales, mixed types or an 8-bit float for its output.
+    pub fn is_quantised(self) -> bool {
+        !self.quantisation.is_none() || self != self.with_usual_types()
+    }
+
+    /// Every valid family whose [plain](Self::plain) one this is.
     pub fn variants(self) -> impl Iterator<Item = Self> {
-        let gatings = move |grouping| Gating::ALL.map(|gating| Self { gating, grouping, ..self });
-        Grouping::ALL.into_iter().flat_map(gatings)
+        let types = self
+            .input
+            .all_outputs()
+            .flat_map(move |output| [false, true].map(|mixed| Self { output, mixed, ..self }));
+        types
+            .filter(move |it| it.plain() == self)
+            .flat_map(|it| Quantisation::all().map(move |kind| it.with_quantisation(kind)))
+            .filter(|it| it.validate().is_ok())
+            .flat_map(|it| Grouping::ALL.map(|grouping| it.with_grouping(grouping)))
+            .flat_map(|it| Gating::ALL.map(|gating| it.with_gating(gating)))
+            .filter(|it| it.validate().is_ok())
     }
 
     /// Families with the same value take about the same time with the same parameters.
@@ -107,8 +184,8 @@ impl Family {
         if input.outputs().is_empty() {
             return Err(Error::argument("type", format!("{input} is only an output type")));
         }
-        if !input.outputs().contains(&output) {
-            let names: Vec<_> = input.outputs().iter().map(|dtype| dtype.name()).collect();
+        if !input.all_outputs().any(|it| it == output) {
+            let names: Vec<_> = input.all_outputs().map(DType::name).collect();
             let rule = format!("{input} inputs give {}, not {output}", names.join(" or "));
             return Err(Error::argument("output", rule));
         }
@@ -125,17 +202,52 @@ impl Family {
         if self.grouping == Grouping::Gathered && self.trans.1 != Op::N {
             return Err(Error::argument("b", "to be gathered, it must be contiguous along k"));
         }
-        Ok(())
+        if self.mixed && !input.is_fp8() {
+            return Err(Error::argument("type", format!("only 8-bit floats mix, not {input}")));
+        }
+        if self.quantisation.is_none() { Ok(()) } else { self.validate_quantisation() }
+    }
+
+    fn validate_quantisation(self) -> Result<()> {
+        let (input, is_packed) = (self.input, self.quantisation.format().is_some());
+        let what = if is_packed { "packed weights" } else { "block scales" };
+        let (name, rule) = match is_packed {
+            true if !matches!(input, DType::F16 | DType::Bf16) => {
+                ("type", format!("{what} are f16 or bf16, not {input}"))
+            }
+            true if self.trans.0 == Op::N => {
+                ("trans", format!("{what} run along k, so A must be transposed"))
+            }
+            false if !input.is_fp8() => {
+                ("type", format!("{what} are for 8-bit floats, not {input}"))
+            }
+            _ if self.grouping.cut() == Some(Cut::K) => {
+                ("batching", format!("{what} take no groups of k"))
+            }
+            _ if self.gating == Gating::Interleaved => {
+                ("gate", format!("with {what} it cannot be interleaved"))
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::argument(name, rule))
     }
 }
 
 impl fmt::Display for Family {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.input)?;
+        if self.mixed {
+            write!(f, " by {}", self.input_b())?;
+        }
         if self.output != self.input.default_output() {
             write!(f, " to {}", self.output)?;
         }
         write!(f, " {}", self.trans)?;
+        match self.quantisation {
+            Quantisation::None => {}
+            Quantisation::Blocks => f.write_str(" block-scaled")?,
+            Quantisation::Packed(format) => write!(f, " {format}")?,
+        }
         match self.grouping {
             Grouping::None => {}
             Grouping::Gathered => f.write_str(" gathered")?,

@@ -9,6 +9,7 @@ pub(crate) mod groups;
 pub(crate) mod layout;
 mod names;
 pub(crate) mod operands;
+pub(crate) mod packing;
 pub(crate) mod product;
 pub(crate) mod region;
 mod stored;

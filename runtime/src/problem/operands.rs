@@ -85,6 +85,15 @@ pub struct Operands {
     pub scale_b: u64,
     /// The gate's scales, which a gated problem needs if A has scales.
     pub gate_scale: u64,
+    /// For the block scales of A and its gate, and of B: the elements from one line's to the next,
+    /// and from one block's to the next along k. Without them, each line's follow one another.
+    pub block_strides: [Option<[u32; 2]>; 2],
+    /// For a D of 8-bit floats, if not 0: an f32 that multiplies each result before it is rounded.
+    pub scale_d: u64,
+    /// Likewise, an f32 that receives the largest magnitude of any result before that scale.
+    pub amax: u64,
+    /// Whether `amax` is only ever raised, as for a later part of one product.
+    pub raises_amax: bool,
     /// An i32 for each of the [`Groups`]: where it ends.
     pub ends: u64,
     /// An i32 for each of the product's n columns: which of B's it multiplies.
@@ -110,6 +119,10 @@ impl Operands {
             scale_a: 0,
             scale_b: 0,
             gate_scale: 0,
+            block_strides: [None; 2],
+            scale_d: 0,
+            amax: 0,
+            raises_amax: false,
             ends: 0,
             gather: 0,
             scatter: 0,
@@ -122,6 +135,18 @@ impl Operands {
             Matrix::A if problem.epilogue.gate == Some(Gate::Interleaved) => self.a.min(self.gate),
             _ => [self.a, self.b, self.c, self.d, self.gate, self.aux][matrix as usize],
         }
+    }
+
+    /// The elements from one line's scales to the next, and from one block's to the next along k.
+    pub fn scale_strides(&self, problem: &Problem, side: usize) -> [u32; 2] {
+        self.block_strides[side].unwrap_or([problem.scale_counts(side)[1] as u32, 1])
+    }
+
+    /// The elements from a side's first scale to just past its last, in one group.
+    pub fn scale_span(&self, problem: &Problem, side: usize) -> u64 {
+        let (counts, strides) = (problem.scale_counts(side), self.scale_strides(problem, side));
+        let last = |axis: usize| Some(counts[axis].checked_sub(1)? * u64::from(strides[axis]));
+        last(0).zip(last(1)).map_or(0, |(line, block)| line.saturating_add(block) + 1)
     }
 
     /// Whether the call touches a matrix at all.
@@ -169,9 +194,16 @@ impl Operands {
                 check_address(matrix.name(), self.address(problem, matrix), alignment)
             },
         )?;
-        self.visit_vectors(problem, |name, address, _, dtype| {
-            check_address(name, address, dtype.real().bytes() as u64)
+        self.visit_vectors(problem, |name, address, count, dtype| match count {
+            0 => Ok(()),
+            _ => check_address(name, address, dtype.real().bytes() as u64),
         })?;
+        if self.amax != 0 {
+            let (others, written) = (Self { amax: 0, ..*self }, Region::contiguous(self.amax, 4));
+            if let Some(name) = others.first_overlap(problem, &written, |_| false) {
+                return Err(Error::argument("amax", format!("it overlaps {name}")));
+            }
+        }
         for result in [Matrix::D, Matrix::Aux] {
             if !pointers && problem.has(result) {
                 let written = problem.region(result, self.address(problem, result));
@@ -206,7 +238,7 @@ impl Operands {
         );
         let vectors = |()| {
             self.visit_vectors(problem, |name, address, count, dtype| {
-                let own = Region::contiguous(address, count * dtype.bytes() as u64);
+                let own = Region::contiguous(address, count.saturating_mul(dtype.bytes() as u64));
                 if own.overlaps(region) { Err(name) } else { Ok(()) }
             })
         };
@@ -271,13 +303,16 @@ impl Operands {
         ];
         for (name, address, scaling, side) in scales {
             if scaling != Scaling::None {
-                let own = if scaling == Scaling::Vector { problem.sizes()[side] } else { 1 };
-                visit(
-                    name,
-                    address,
-                    before_last_group(groups.scale_strides[side]) + own,
-                    DType::F32,
-                )?;
+                let length = match self.scale_span(problem, side) {
+                    0 => 0,
+                    own => before_last_group(groups.scale_strides[side]).saturating_add(own),
+                };
+                visit(name, address, length, DType::F32)?;
+            }
+        }
+        for (name, address) in [("scale_d", self.scale_d), ("amax", self.amax)] {
+            if address != 0 {
+                visit(name, address, 1, DType::F32)?;
             }
         }
         for (name, scalar) in [("alpha", &self.alpha), ("beta", &self.beta)] {
@@ -330,6 +365,15 @@ impl Operands {
             if address != 0 && !has {
                 return Err(Error::argument(name, "it is given, but the problem has none"));
             }
+        }
+        for (name, address) in [("scale_d", self.scale_d), ("amax", self.amax)] {
+            if address != 0 && !problem.output.is_fp8() {
+                let rule = format!("it goes with a result of 8-bit floats, not {}", problem.output);
+                return Err(Error::argument(name, rule));
+            }
+        }
+        if self.block_strides != [None; 2] && !problem.a.scaling.is_by_blocks() {
+            return Err(Error::argument("block_strides", "the problem has no block scales"));
         }
         let interleaved = epilogue.gate == Some(Gate::Interleaved) && self.uses(problem, Matrix::A);
         if interleaved && self.a.abs_diff(self.gate) != problem.input().bytes() as u64 {

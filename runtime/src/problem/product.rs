@@ -8,9 +8,10 @@ use crate::{
         dtype::DType,
         epilogue::{Activation, Axis, Epilogue, Gate, Gating},
         factor::{Factor, Op, Scaling, Trans},
-        family::Family,
+        family::{Family, Quantisation},
         groups::{Cut, Grouping, Groups},
         layout::{Batching, Layout, Matrix},
+        packing::Packing,
         region::Region,
     },
 };
@@ -49,7 +50,8 @@ impl Problem {
     /// A plain GEMM on tight, aligned matrices with the default output type.
     pub fn new(input: DType, trans: Trans, [m, n, k]: [u64; 3]) -> Self {
         let layout = Layout { ld: 1, stride: 0, alignment: 16 };
-        let factor = |op| Factor { dtype: input, op, layout, scaling: Scaling::None };
+        let factor =
+            |op| Factor { dtype: input, op, layout, scaling: Scaling::None, packing: None };
         let blank = Self {
             m,
             n,
@@ -66,13 +68,29 @@ impl Problem {
         Matrix::ALL.into_iter().fold(blank, Self::with_tight)
     }
 
-    /// The same for any family.
+    /// The same for any family. Packed weights have the default size of group, and block scales
+    /// are those of a layer, with the weights in A.
     pub fn of_family(family: Family, sizes: [u64; 3]) -> Self {
-        let dense = Self { output: family.output, ..Self::new(family.input, family.trans, sizes) };
+        let mut dense =
+            Self { output: family.output, ..Self::new(family.input, family.trans, sizes) };
+        dense.b.dtype = family.input_b();
+        match family.quantisation {
+            Quantisation::None => {}
+            Quantisation::Blocks => {
+                (dense.a.scaling, dense.b.scaling) = (Scaling::Block128x128, Scaling::Block1x128);
+            }
+            Quantisation::Packed(format) => dense = dense.with_packing(format.into()),
+        }
         let gather_from = (family.grouping == Grouping::Gathered).then_some(dense.n as u32);
         let groups = family.grouping.cut().map(|cut| Groups { gather_from, ..Groups::new(cut) });
         let batching = groups.map_or(dense.batching, Batching::Grouped);
         Self { batching, ..dense }.with_gating(family.gating)
+    }
+
+    /// The same with a packed A, whose lines are tight, as are those of any separate gate.
+    pub fn with_packing(mut self, packing: Packing) -> Self {
+        self.a.packing = Some(packing);
+        self.with_tight(Matrix::A).with_tight(Matrix::Gate)
     }
 
     /// The same with `batch` entries, strided unless there is at most one or they are groups.
@@ -90,15 +108,15 @@ impl Problem {
     /// the cut has a part for each already.
     pub fn with_vectors_per_group(mut self) -> Self {
         let Some(&groups) = self.groups() else { return self };
-        let stride = |side: usize| match side == groups.cut as usize {
+        let stride = |side: usize, count: u64| match side == groups.cut as usize {
             true => 0,
-            false => self.sizes()[side].try_into().unwrap_or(u32::MAX),
+            false => count.try_into().unwrap_or(u32::MAX),
         };
-        let bias_stride = self.epilogue.bias.map_or(0, |bias| stride(bias.axis as usize));
-        let scale_strides = [0, 1].map(|side| match [self.a, self.b][side].scaling {
-            Scaling::None => 0,
+        let bias_stride = (self.epilogue.bias)
+            .map_or(0, |bias| stride(bias.axis as usize, self.axis_length(bias.axis)));
+        let scale_strides = [0, 1].map(|side| match self.scaling(side) {
             Scaling::Tensor => 1,
-            Scaling::Vector => stride(side),
+            _ => stride(side, self.scale_counts(side).into_iter().fold(1, u64::saturating_mul)),
         });
         self.batching = Batching::Grouped(Groups { bias_stride, scale_strides, ..groups });
         self
@@ -164,7 +182,22 @@ impl Problem {
         self.with_ld(matrix, self.extent(matrix)[0].max(1))
     }
 
-    /// The type of A, which in a valid problem is B's too.
+    /// The scales of A, on side 0, or of B.
+    pub fn scaling(&self, side: usize) -> Scaling {
+        [self.a.scaling, self.b.scaling][side]
+    }
+
+    /// Their [counts](Scaling::counts).
+    pub fn scale_counts(&self, side: usize) -> [u64; 2] {
+        self.scaling(side).counts(self.sizes()[side], self.k)
+    }
+
+    /// How a matrix is packed, if it is. A gate is packed as A is.
+    pub fn packing(&self, matrix: Matrix) -> Option<Packing> {
+        self.a.packing.filter(|_| matches!(matrix, Matrix::A | Matrix::Gate))
+    }
+
+    /// The type of A. In a valid problem, B's is one of its [partners](DType::partners).
     pub fn input(&self) -> DType {
         self.a.dtype
     }
@@ -174,11 +207,17 @@ impl Problem {
         Trans(self.a.op, self.b.op)
     }
 
-    /// The types, transposes, gating and grouping.
+    /// The types, transposes, gating, grouping and quantisation.
     pub fn family(&self) -> Family {
         let (trans, gating) = (self.trans().layout(), self.epilogue.gating());
         let grouping = self.groups().map_or(Grouping::None, Groups::grouping);
-        Family { input: self.input(), output: self.output, trans, gating, grouping }
+        let quantisation = match self.a.packing {
+            Some(packing) => Quantisation::Packed(packing.format()),
+            None if self.a.scaling.is_by_blocks() => Quantisation::Blocks,
+            None => Quantisation::None,
+        };
+        let (input, output, mixed) = (self.input(), self.output, self.b.dtype != self.a.dtype);
+        Family { input, output, trans, gating, grouping, mixed, quantisation }
     }
 
     /// m, n and k.
@@ -214,7 +253,9 @@ impl Problem {
             return self.evenly_grouped().traffic_bytes();
         }
         let [rows, n, k] = self.product_sizes().map(|size| size as f64);
-        let inputs = (rows + n) * k * self.input().bytes() as f64;
+        let line = k * self.input().bytes() as f64;
+        let inputs =
+            rows * self.a.packing.map_or(line, |it| it.line_bytes(self.k) as f64) + n * line;
         let output = self.m as f64 * n * self.output.bytes() as f64;
         (inputs + output * f64::from(self.output_passes())) * self.batch as f64
     }
@@ -268,9 +309,10 @@ impl Problem {
         }
     }
 
-    /// A matrix's element type.
+    /// The type of a matrix's elements as stored. Those of a packed one are bytes.
     pub fn dtype(&self, matrix: Matrix) -> DType {
         match matrix {
+            _ if self.packing(matrix).is_some() => DType::I8,
             Matrix::A | Matrix::Gate => self.a.dtype,
             Matrix::B => self.b.dtype,
             _ => self.output,
@@ -280,6 +322,9 @@ impl Problem {
     /// A matrix's rows and columns as stored, before its operation. A's include those of an
     /// interleaved gate, and B's are all those that can be gathered.
     pub fn extent(&self, matrix: Matrix) -> [u64; 2] {
+        if let Some(packing) = self.packing(matrix) {
+            return [packing.line_bytes(self.k), self.m];
+        }
         match matrix {
             Matrix::A if self.epilogue.gate == Some(Gate::Interleaved) => {
                 [self.m.saturating_mul(2), self.k]
@@ -329,10 +374,7 @@ impl Problem {
 
     /// Checks every rule that does not depend on addresses, in BLAS's order.
     pub fn validate(&self) -> Result<()> {
-        if self.b.dtype != self.a.dtype {
-            let rule = format!("it is {}, and must be {} as a is", self.b.dtype, self.a.dtype);
-            return Err(Error::argument("b", rule));
-        }
+        self.validate_factors()?;
         self.family().validate()?;
         let most_rows = Self::MAX_SIZE / u64::from(self.epilogue.gating().products());
         let sizes = [("m", self.m), ("n", self.n), ("k", self.k), ("batch", self.batch)];
@@ -350,6 +392,27 @@ impl Problem {
         }
         self.matrices().try_for_each(|matrix| self.validate_layout(matrix))?;
         self.validate_epilogue()
+    }
+
+    fn validate_factors(&self) -> Result<()> {
+        let Self { a, b, .. } = self;
+        if b.dtype != a.dtype && Some(b.dtype) != a.dtype.other_fp8() {
+            let names = Vec::from_iter(a.dtype.partners().map(DType::name)).join(" or ");
+            let rule = format!("it is {}, and the other factor needs it to be {names}", b.dtype);
+            return Err(Error::argument("b", rule));
+        }
+        if b.packing.is_some() {
+            return Err(Error::argument("b", "with a column-major D, only A can be packed"));
+        }
+        let name = match [a.scaling.is_by_blocks(), b.scaling.is_by_blocks()] {
+            [true, true] if a.packing.is_some() => {
+                return Err(Error::argument("scale_a", "packed weights take no block scales"));
+            }
+            [true, false] => "scale_b",
+            [false, true] => "scale_a",
+            _ => return Ok(()),
+        };
+        Err(Error::argument(name, "the other factor has block scales, so this one needs them too"))
     }
 
     fn validate_layout(&self, matrix: Matrix) -> Result<()> {
@@ -370,6 +433,13 @@ impl Problem {
         }
         if (layout.alignment as usize) < element {
             let rule = format!("its address must be a multiple of {element} bytes");
+            return Err(Error::argument(matrix.name(), rule));
+        }
+        if self.packing(matrix).is_some()
+            && region.span_bytes() > 0
+            && self.column_alignment(matrix) < Packing::ALIGNMENT
+        {
+            let rule = "each line of a packed weight must start on a multiple of 16 bytes";
             return Err(Error::argument(matrix.name(), rule));
         }
         if matrix.is_result() && region.entries_overlap() {
@@ -430,6 +500,7 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let family = Family { trans: self.trans(), ..self.family() };
         write!(f, "{family} {}x{}x{}", self.m, self.n, self.k)?;
+        self.a.packing.map_or(Ok(()), |it| write!(f, " g{}", it.group_size()))?;
         if let Some(groups) = self.groups() {
             write!(f, " in {} groups", self.batch)?;
             groups.gather_from.map_or(Ok(()), |from| write!(f, " from {from} columns"))?;

@@ -7,6 +7,7 @@ use crate::problem::{
     epilogue::Epilogue,
     factor::{Factor, Scaling, Trans},
     layout::{Batching, Layout},
+    packing::Packing,
     product::Problem,
 };
 
@@ -28,6 +29,10 @@ struct Stored {
     scaling: [Scaling; 2],
     #[serde(default, skip_serializing_if = "Epilogue::is_plain")]
     epilogue: Epilogue,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    input_b: Option<DType>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    packing: Option<Packing>,
 }
 
 fn is_unscaled(scaling: &[Scaling; 2]) -> bool {
@@ -37,33 +42,37 @@ fn is_unscaled(scaling: &[Scaling; 2]) -> bool {
 impl Serialize for Problem {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { a, b, output, m, n, k, batch, batching, c, d, epilogue } = *self;
-        let (input, trans, scaling) = (self.input(), self.trans(), [a.scaling, b.scaling]);
-        let (a, b) = (a.layout, b.layout);
-        Stored { input, output, trans, m, n, k, batch, batching, a, b, c, d, scaling, epilogue }
-            .serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Problem {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Stored {
-            input,
+        let stored = Stored {
+            input: a.dtype,
             output,
-            trans,
+            trans: self.trans(),
             m,
             n,
             k,
             batch,
             batching,
-            a,
-            b,
+            a: a.layout,
+            b: b.layout,
             c,
             d,
-            scaling,
+            scaling: [a.scaling, b.scaling],
             epilogue,
-        } = Stored::deserialize(deserializer)?;
-        let a = Factor { dtype: input, op: trans.0, layout: a, scaling: scaling[0] };
-        let b = Factor { dtype: input, op: trans.1, layout: b, scaling: scaling[1] };
+            input_b: (b.dtype != a.dtype).then_some(b.dtype),
+            packing: a.packing,
+        };
+        stored.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Problem {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = Stored::deserialize(deserializer)?;
+        let Stored { input, output, m, n, k, batch, batching, c, d, epilogue, .. } = stored;
+        let Stored { trans, scaling, input_b, packing, .. } = stored;
+        let a =
+            Factor { dtype: input, op: trans.0, layout: stored.a, scaling: scaling[0], packing };
+        let dtype = input_b.unwrap_or(input);
+        let b = Factor { dtype, op: trans.1, layout: stored.b, scaling: scaling[1], packing: None };
         Ok(Self { a, b, output, m, n, k, batch, batching, c, d, epilogue })
     }
 }

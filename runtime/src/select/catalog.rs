@@ -1,7 +1,9 @@
 //! What the selector is told: candidate recipes, and tuned tables.
 
+use std::collections::BTreeSet;
+
 use crate::{
-    problem::{epilogue::Gating, family::Family},
+    problem::{epilogue::Gating, family::Family, groups::Grouping},
     select::{logic::Logic, named::NamedCosts},
     solution::parameters::Parameters,
 };
@@ -35,17 +37,33 @@ impl Catalog {
     }
 
     /// A gated or grouped kernel does much the work of the plain one with its tile. So recipes
-    /// serve both gatings, and a grouped family that has none of its own takes the plain one's.
+    /// serve both gatings, and a family that has none of its own takes those of the nearest that has.
     pub fn recipes_for(&self, family: Family) -> impl Iterator<Item = &Recipe> {
         let lender = self.lender(family);
         self.recipes.iter().filter(move |recipe| recipe.families.contains(&lender))
     }
 
+    /// The quantised families that are built without being asked for, less any gate and groups:
+    /// those that recipes list. Packed weights and block scales count only if there is nothing else,
+    /// since the built-in catalog has them for many families.
+    pub fn own_quantised_families(&self) -> BTreeSet<Family> {
+        let listed = || self.recipes.iter().flat_map(|recipe| &recipe.families);
+        let has_others = listed().any(|family| family.quantisation.is_none());
+        let counts = |it: &&Family| it.is_quantised() && (it.quantisation.is_none() || !has_others);
+        listed().filter(counts).map(|family| family.with_grouping(Grouping::None)).collect()
+    }
+
     /// The family whose recipes another one takes, and whose timings therefore suit it too.
     pub(super) fn lender(&self, family: Family) -> Family {
         let ungated = family.with_gating(Gating::None);
-        let has_own = || self.recipes.iter().any(|recipe| recipe.families.contains(&ungated));
-        if family.grouping.is_none() || has_own() { ungated } else { family.plain() }
+        let (usual, plain) = (ungated.with_usual_types(), family.plain());
+        let has_own = |it: &Family| {
+            *it == plain || self.recipes.iter().any(|recipe| recipe.families.contains(it))
+        };
+        [ungated, usual, usual.with_grouping(Grouping::None)]
+            .into_iter()
+            .find(has_own)
+            .unwrap_or(plain)
     }
 
     /// The passes' fitted costs for a family, each from the last table that has it.

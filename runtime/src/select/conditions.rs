@@ -9,6 +9,7 @@ use crate::{
         epilogue::{Activation, BiasVector},
         factor::{Scaling, Trans},
         layout::{Batching, Matrix},
+        packing::Packing,
         product::Problem,
     },
 };
@@ -39,6 +40,9 @@ pub struct Conditions {
     /// The epilogue. `{}` is the plain product.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epilogue: Option<EpilogueKey>,
+    /// A packed weight's format, with its size of group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packing: Option<Packing>,
 }
 
 /// A problem's epilogue and scales, without layouts, and without the gate, which its family has.
@@ -86,7 +90,10 @@ impl EpilogueKey {
         problem.epilogue.bias = self.bias;
         problem.epilogue.activation = self.activation;
         problem.epilogue.aux = self.aux.then_some(problem.d);
-        (problem.a.scaling, problem.b.scaling) = (self.scale_a, self.scale_b);
+        // Block scales are a part of the family, which an entry cannot take away.
+        if self.scale_a.is_by_blocks() || !problem.a.scaling.is_by_blocks() {
+            (problem.a.scaling, problem.b.scaling) = (self.scale_a, self.scale_b);
+        }
         problem
     }
 
@@ -137,6 +144,7 @@ impl Conditions {
             stride: strided.then_some(layouts.map(|layout| layout.stride)),
             trans: problem.input().is_complex().then_some(problem.trans()),
             epilogue: Some(EpilogueKey::of(problem)),
+            packing: problem.a.packing,
         }
     }
 
@@ -145,7 +153,7 @@ impl Conditions {
         fn holds<T: PartialEq>(asked: Option<T>, actual: Option<T>) -> bool {
             asked.is_none() || asked == actual
         }
-        let Self { alignment, pointers, ld, stride, trans, epilogue } = *self;
+        let Self { alignment, pointers, ld, stride, trans, epilogue, packing } = *self;
         let reads_c = actual.epilogue.is_some_and(|epilogue| epilogue.reads_c);
         let alignment = alignment.map(|list| without_unread_c(list, reads_c));
         let [ld, stride] = [ld, stride].map(|list| Some(without_unread_c(list?, reads_c)));
@@ -158,6 +166,7 @@ impl Conditions {
             && holds(stride, actual.stride)
             && holds(trans, actual.trans)
             && holds(epilogue, actual.epilogue)
+            && holds(packing, actual.packing)
         {
             Match::Exact
         } else {
@@ -172,7 +181,7 @@ impl Conditions {
 
     /// How many are given.
     pub fn count(&self) -> usize {
-        let Self { alignment, pointers, ld, stride, trans, epilogue } = self;
+        let Self { alignment, pointers, ld, stride, trans, epilogue, packing } = self;
         [
             alignment.is_some(),
             pointers.is_some(),
@@ -180,6 +189,7 @@ impl Conditions {
             stride.is_some(),
             trans.is_some(),
             epilogue.is_some(),
+            packing.is_some(),
         ]
         .into_iter()
         .filter(|&given| given)
@@ -193,7 +203,10 @@ impl Conditions {
 
     /// A tight problem, changed to meet these conditions.
     pub fn applied_to(&self, mut problem: Problem) -> Problem {
-        let Self { alignment, pointers, ld, stride, trans, epilogue } = *self;
+        let Self { alignment, pointers, ld, stride, trans, epilogue, packing } = *self;
+        if let Some(packing) = packing.filter(|_| problem.a.packing.is_some()) {
+            problem = problem.with_packing(packing);
+        }
         if let Some(trans) = trans.filter(|trans| trans.layout() == problem.trans().layout()) {
             Trans(problem.a.op, problem.b.op) = trans;
         }

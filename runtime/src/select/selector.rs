@@ -62,6 +62,20 @@ pub struct Choice<'a> {
     pub predicted_us: f32,
 }
 
+/// What a selector works out for a family, when it is first needed.
+#[derive(Debug, Default)]
+struct Known {
+    table: OnceLock<Table>,
+    order: OnceLock<Option<SumOrder>>,
+}
+
+/// That of a plain family, and of its other [variants](Family::variants).
+#[derive(Debug, Default)]
+struct Variants {
+    plain: Known,
+    others: OnceLock<HashMap<Family, Known>>,
+}
+
 /// Picks solutions for one device. It needs no device to do so.
 #[derive(Debug)]
 pub struct Selector {
@@ -69,7 +83,7 @@ pub struct Selector {
     limits: Limits,
     catalog: Catalog,
     /// Built on first use, so that start-up pays for one family only.
-    tables: HashMap<Family, (OnceLock<Table>, OnceLock<Option<SumOrder>>)>,
+    tables: HashMap<Family, Variants>,
     batch_invariant: AtomicBool,
 }
 
@@ -80,8 +94,7 @@ impl Selector {
         for logic in catalog.logic.extract_if(.., |logic| !logic.serves(target)) {
             crate::warn!("skipping logic for {}, because the target is {target}", logic.target());
         }
-        let families = Family::all().flat_map(Family::variants);
-        let tables = families.map(|family| (family, Default::default())).collect();
+        let tables = Family::all().map(|family| (family, Default::default())).collect();
         Self { arch: target.arch, limits, catalog, tables, batch_invariant: false.into() }
     }
 
@@ -213,7 +226,7 @@ impl Selector {
         if !batch_invariant || family.input.compute() == DType::I32 {
             return None;
         }
-        let (_, order) = self.tables.get(&family)?;
+        let order = &self.known(family)?.order;
         *order.get_or_init(|| SumOrder::for_table(self.table(family)?, &self.limits))
     }
 
@@ -294,7 +307,17 @@ impl Selector {
 
     fn table(&self, family: Family) -> Option<&Table> {
         let build = || Table::new(&self.catalog, self.arch, family, &self.limits);
-        Some(self.tables.get(&family)?.0.get_or_init(build))
+        Some(self.known(family)?.table.get_or_init(build))
+    }
+
+    fn known(&self, family: Family) -> Option<&Known> {
+        let plain = family.plain();
+        let variants = self.tables.get(&plain)?;
+        if family == plain {
+            return Some(&variants.plain);
+        }
+        let unknown = || plain.variants().map(|it| (it, Known::default())).collect();
+        variants.others.get_or_init(unknown).get(&family)
     }
 }
 

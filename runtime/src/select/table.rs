@@ -53,7 +53,7 @@ impl Candidate {
 
     /// Takes note of what its compiled code spills. Returns whether that made it dearer.
     pub(crate) fn charge_for_spills(&self, spills: u32) -> bool {
-        // A timing includes them, but a gated or grouped kernel may only borrow the plain one's.
+        // A timing includes them, but any other kernel may only borrow the plain one's.
         let family = self.solution.family;
         let timed = self.fitted.is_some() && family == family.plain();
         !timed && self.spills.fetch_max(spills, Ordering::Relaxed) < spills
@@ -208,7 +208,9 @@ fn fitted_costs<'a>(
     let mut stored: Vec<_> = catalog.logic.iter().flat_map(|logic| &logic.solutions).collect();
     let groupings = [family.grouping, catalog.lender(family).grouping];
     stored.retain(|LogicSolution { family: timed, .. }| {
-        timed.cost_class().0 == family.cost_class().0 && groupings.contains(&timed.grouping)
+        timed.cost_class().0 == family.cost_class().0
+            && timed.quantisation == family.quantisation
+            && groupings.contains(&timed.grouping)
     });
     // The last one inserted wins, and a stable sort keeps later tables last.
     stored.sort_by_key(|LogicSolution { family: timed, .. }| {

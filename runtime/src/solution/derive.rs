@@ -7,8 +7,8 @@ use crate::{
     problem::{
         dtype::DType,
         epilogue::Gating,
-        factor::{Op, Trans},
-        family::Family,
+        factor::{Op, Scaling, Trans},
+        family::{Family, Quantisation},
         groups::Grouping,
         product::Problem,
     },
@@ -127,6 +127,7 @@ impl Solution {
         let side = if family.input.is_complex() { 32 } else { 64 };
         // NVIDIA's lanes have no registers to spare for the offsets of a deeper tile.
         let shallow = !arch.is_amd() && family.input != DType::I8;
+        let is_packed = family.quantisation.format().is_some();
         let depth = match family.input {
             // Hopper widens f32 to f64, whose fragments take twice the registers.
             DType::F32 if arch.isa() == Isa::Hopper => 8,
@@ -135,11 +136,12 @@ impl Solution {
         };
         let usual = Parameters {
             main_loop: Some(MainLoop::Staged),
-            vector_width: Some([1, 1]),
+            // A packed line is always aligned, and is read in whole words.
+            vector_width: Some([if is_packed { 8 } else { 1 }, 1]),
             ..Parameters::tile([side, side, depth])
         };
         let least = Parameters {
-            macro_tile: [32, side / 2, 4],
+            macro_tile: [32, side / 2, if is_packed { 8 } else { 4 }],
             instruction: Some(InstructionChoice::Fma),
             waves: Some([1, 1]),
             ..usual
@@ -156,6 +158,7 @@ impl Solution {
         if !family.grouping.is_none() {
             check_for_groups(given)?;
         }
+        check_for_quantisation(family, given)?;
         let rows = given.macro_tile[0];
         let halves = rows.is_multiple_of(family.gating.products());
         require!(halves, "macro_tile", "a gate takes half of m, and {rows} is odd");
@@ -172,6 +175,7 @@ impl Solution {
         let given = &given;
         let tma = match given.main_loop {
             Some(main_loop) => main_loop == MainLoop::Tma,
+            None if !family.quantisation.is_none() => false,
             None => {
                 given.cluster.is_some()
                     || given.swap_operands.is_some()
@@ -185,6 +189,11 @@ impl Solution {
                 Thin::derive(arch, family, given)?.map(Design::Thin)
             }
             false => Staged::derive(arch, family, given, edge)?.map(Design::Staged),
+        };
+        let label = if family.mixed { format!("{label}_mixed") } else { label };
+        let label = match family.quantisation {
+            Quantisation::None => label,
+            kind => format!("{label}_{kind}"),
         };
         let label = match family.gating {
             Gating::None if sliced => format!("{label}_sliced"),
@@ -267,8 +276,9 @@ impl Solution {
     }
 
     /// Solutions with the same key share one set of fitted costs.
-    pub fn cost_key(&self) -> ((DType, usize), Grouping, Parameters) {
-        (self.family.cost_class(), self.family.grouping, self.parameters.unsplit())
+    pub fn cost_key(&self) -> ((DType, usize), (Grouping, Quantisation), Parameters) {
+        let Family { grouping, quantisation, .. } = self.family;
+        (self.family.cost_class(), (grouping, quantisation), self.parameters.unsplit())
     }
 
     /// Whether this is one of [`Self::edge_kernels`].
@@ -355,6 +365,27 @@ fn check_for_groups(given: &Parameters) -> Result<(), Refusal> {
     require!(given.split_k.unwrap_or(1) == 1, "split_k", "groups take no split of k");
     require!(given.slices != Some(true), "slices", "they take no groups");
     require!(given.main_loop != Some(MainLoop::Thin), "main_loop", "the thin loop takes no groups");
+    Ok(())
+}
+
+/// Only the staged loop decodes weights and scales blocks. No iteration may straddle the end of a
+/// block, or end within a group that it did not start in.
+fn check_for_quantisation(family: Family, given: &Parameters) -> Result<(), Refusal> {
+    let is_thin = given.main_loop == Some(MainLoop::Thin);
+    require!(!(is_thin && family.mixed), "main_loop", "the thin loop takes no mixed types");
+    let (what, most) = match family.quantisation {
+        Quantisation::None => return Ok(()),
+        Quantisation::Blocks => ("block scales", Scaling::BLOCK as u32),
+        Quantisation::Packed(_) => ("packed weights", 1024),
+    };
+    let is_staged = given.main_loop.is_none_or(|main_loop| main_loop == MainLoop::Staged);
+    require!(is_staged, "main_loop", "only the staged loop takes {what}");
+    let depth = given.macro_tile[2];
+    require!(
+        depth.is_power_of_two() && depth <= most,
+        "macro_tile",
+        "{what} need a depth that is a power of two up to {most}, not {depth}"
+    );
     Ok(())
 }
 

@@ -5,13 +5,18 @@ use serde::Serialize;
 use crate::{
     arch::{Arch, Footprint, Isa},
     instruction::{Instruction, LaneMap},
-    problem::{dtype::DType, epilogue::Gating, family::Family},
+    problem::{
+        dtype::DType,
+        epilogue::Gating,
+        family::{Family, Quantisation},
+    },
     solution::{
         main_loop::{Derived, check_lds, lds_share},
         parameters::{InstructionChoice, MainLoop, Parameters, Refusal, require},
         slices::{planes, sliced_family},
         staged_choices::{
-            CELL_BYTES, WaveLayouts, choice_of, choose_instruction, choose_vectors, power_of_two_in,
+            CELL_BYTES, WaveLayouts, choice_of, choose_instruction, choose_vectors, element_bits,
+            power_of_two_in,
         },
         staged_registers::{LaneRegisters, RegisterBudget},
     },
@@ -97,6 +102,8 @@ pub struct Staged {
     pub stages: u32,
     /// Operand elements in one stage.
     pub stage_elements: u32,
+    /// Where two iterations' block scales start in LDS, after the stages, in bytes.
+    pub scales_offset: u32,
     /// Instructions along m whose sums pass through LDS together on their way out.
     pub piece_atoms: u32,
     /// Elements between the columns of such a piece.
@@ -147,6 +154,8 @@ impl Staged {
             true => (Instruction::fma(arch, DType::F64), DType::F64),
             false => (choose_instruction(arch, family.input, given)?, sum),
         };
+        let instruction =
+            Instruction { mixed: family.mixed && instruction.operand.is_fp8(), ..instruction };
         let request = Request { arch, family, given, edge, instruction, sum };
         let derived = given
             .waves
@@ -172,10 +181,14 @@ impl Request<'_> {
         if self.family.input.is_complex() { 2 } else { 1 }
     }
 
-    /// A lane's registers for one instruction's sums.
+    fn is_block_scaled(&self) -> bool {
+        self.family.quantisation == Quantisation::Blocks
+    }
+
+    /// A lane's registers for one instruction's sums. Block scales need a second set.
     fn atom_registers(&self) -> u32 {
         let Instruction { operand, shape: [m, n, _], .. } = self.instruction;
-        let parts = if self.sum.is_complex() { 2 } else { 1 };
+        let parts = if self.sum.is_complex() || self.is_block_scaled() { 2 } else { 1 };
         m * n * parts * operand.compute().bytes() as u32 / 4 / self.arch.wave_size()
     }
 
@@ -251,7 +264,10 @@ impl Request<'_> {
         let narrowest_bytes = if instruction.is_dot() { 4 } else { 8 };
         let vectors = choose_vectors(family, given, rows, threads, cell_depth, narrowest_bytes)?;
         // A lane that reads all of one load's cells lets a single swizzle serve reads and writes.
-        let longest = [0, 1].map(|side| if k_major[side] { vectors[side] } else { 1 });
+        let mut longest = [0, 1].map(|side| if k_major[side] { vectors[side] } else { 1 });
+        if family.quantisation.format().is_some() {
+            longest[0] = longest[0].min(per_cell);
+        }
         let run_depth = power_of_two_in(depth / instruction.k_groups(), longest[0].max(longest[1]))
             .max(cell_depth);
         let covered = [atom_m * a_atoms * waves_m, atom_n * atoms_n * waves_n];
@@ -293,7 +309,11 @@ impl Request<'_> {
         });
 
         let (stage_bytes, share) = (stage_elements * operand_bytes, lds_share(arch, occupancy));
-        let stages = given.stages.unwrap_or(if 2 * stage_bytes <= share { 2 } else { 1 });
+        let scaled_lines =
+            if self.is_block_scaled() { a_matrices * covered[0] + covered[1] } else { 0 };
+        let scale_bytes = 2 * scaled_lines * size_of::<f32>() as u32;
+        let stages =
+            given.stages.unwrap_or(if 2 * stage_bytes + scale_bytes <= share { 2 } else { 1 });
         require!(
             stages <= 2,
             "stages",
@@ -308,7 +328,7 @@ impl Request<'_> {
                 && pieces_bytes(atoms) <= stages * stage_bytes
         };
         let piece_atoms = (1..=a_atoms).rfind(piece_fits).unwrap_or(1);
-        let lds_bytes = pieces_bytes(piece_atoms).max(stages * stage_bytes);
+        let lds_bytes = pieces_bytes(piece_atoms).max(stages * stage_bytes + scale_bytes);
         check_lds(arch, lds_bytes, share)?;
 
         // Smaller tiles have too few instructions between a fragment's read and its use.
@@ -355,6 +375,7 @@ impl Request<'_> {
             steps: depth / (lane_depth * instruction.k_groups()),
             stages,
             stage_elements,
+            scales_offset: stages * stage_bytes,
             piece_atoms,
             piece_pitch: piece_pitch(piece_atoms),
             piece_elements: atom_n * piece_pitch(piece_atoms),
@@ -410,9 +431,14 @@ impl Request<'_> {
             complex: self.family.input.is_complex(),
             ..LaneRegisters::default()
         };
-        for (side, matrices) in staged.operands.iter().zip([self.a_matrices(), 1]) {
-            let load = (side.vector * self.family.input.bytes() as u32).div_ceil(4);
+        for (index, side) in staged.operands.iter().enumerate() {
+            let matrices = if index == 0 { self.a_matrices() } else { 1 };
+            let load = (side.vector * element_bits(self.family, index)).div_ceil(32);
             lane.loads += matrices * side.rounds * (side.stack * load + 1);
+            if index == 0 && self.family.quantisation.format().is_some() {
+                // Each load has a header with its offset, and one at a time is decoded.
+                lane.loads += 2 * matrices * side.rounds + side.vector * operand_bytes / 4;
+            }
             let writes = match side.k_major {
                 // Rounds of whole rows differ by a constant.
                 true if (threads * side.vector).is_multiple_of(depth) => 1,

@@ -85,6 +85,12 @@ impl WaveLayouts {
     }
 }
 
+/// The size in memory of an element of A, on side 0, or of B.
+pub(super) fn element_bits(family: Family, side: usize) -> u32 {
+    let format = family.quantisation.format().filter(|_| side == 0);
+    format.map_or(8 * family.input.bytes() as u32, |format| format.bits())
+}
+
 pub(super) fn choose_vectors(
     family: Family,
     given: &Parameters,
@@ -94,22 +100,35 @@ pub(super) fn choose_vectors(
     narrowest_bytes: u32,
 ) -> Result<[u32; 2], Refusal> {
     let (input, depth) = (family.input, given.macro_tile[2]);
-    let widest = CELL_BYTES / input.bytes() as u32;
     let mut vectors = [1; 2];
     for (side, k_major) in family.trans.k_major().into_iter().enumerate() {
-        let rows = rows[side];
+        let (rows, widest) = (rows[side], 8 * CELL_BYTES / element_bits(family, side));
+        let format = family.quantisation.format().filter(|_| side == 0);
+        // Codes are read in whole words. Decoding takes long, so every thread should have some.
+        let narrowest = format.map_or(1, |format| 32 / format.bits());
+        let busy = (rows * depth / threads).max(narrowest).next_power_of_two();
         let extent = if k_major { depth } else { rows };
         // Across rows, a narrower load leaves each thread enough of k to fill a whole cell.
         let fills_cells = (rows * depth / threads / cell_depth)
             .max(narrowest_bytes / input.bytes() as u32)
             .next_power_of_two();
-        let derived =
-            power_of_two_in(extent, if k_major { widest } else { widest.min(fills_cells) });
+        let wanted = match format {
+            Some(_) => busy,
+            None if k_major => widest,
+            None => fills_cells,
+        };
+        let derived = power_of_two_in(extent, widest.min(wanted));
+        let name = format.map_or(input.to_string(), |format| format.to_string());
         let vector = given.vector_width.map_or(derived, |widths| widths[side]);
         require!(
             vector.is_power_of_two() && vector <= widest,
             "vector_width",
-            "{vector} is not a power of two up to {widest}, the {input} elements in 16 bytes"
+            "{vector} is not a power of two up to {widest}, the {name} elements in 16 bytes"
+        );
+        require!(
+            vector >= narrowest,
+            "vector_width",
+            "{name} is read {narrowest} or more at a time"
         );
         require!(
             extent.is_multiple_of(vector),

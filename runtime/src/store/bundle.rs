@@ -132,13 +132,19 @@ unsafe impl KernelSource for Bundle {
         if part.families.contains(&family) && !part.kernels.is_empty() {
             return Ok(());
         }
-        let Family { input, output, trans, gating, grouping } = family;
+        let Family { input, output, trans, gating, grouping, mixed, quantisation } = family;
         let mut flags = format!("--arch {target} --type {input} --output {output} --trans {trans}");
         if !gating.is_none() {
             flags += &format!(" --gating {gating}");
         }
         if !grouping.is_none() {
             flags += &format!(" --grouping {grouping}");
+        }
+        if mixed {
+            flags += " --mixed";
+        }
+        if !quantisation.is_none() {
+            flags += &format!(" --quantisation {quantisation}");
         }
         let out = self.directory.as_ref().map_or("BUNDLE".into(), |path| path.to_string_lossy());
         Err(Error::NoKernel(format!(

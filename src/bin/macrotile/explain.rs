@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use macrotile::{Activation, DType, Error, Trans};
+use macrotile::{Activation, DType, Error, Trans, WeightFormat};
 
 use crate::progress::say;
 
@@ -34,6 +34,8 @@ const PARTS: &[(&str, &str)] = &[
     ("guarded", "guarded: true, so tiles may overhang the matrices"),
     ("any", "the edge kernel, which takes any size, stride and alignment"),
     ("sliced", "it multiplies bf16 slices of the factors, and adds their products"),
+    ("mixed", "B is the other 8-bit float: e5m2 with e4m3, or the reverse"),
+    ("blocks", "quantisation: A and B have a scale for each block of k"),
     ("gated", "half of the tile's rows are a gate's"),
     ("interleaved", "the gate's rows alternate with A's"),
     ("groupsm", "grouping: m is cut into groups, each with its own B"),
@@ -88,7 +90,7 @@ fn explain(given: &str) -> Result<Vec<(String, String)>, String> {
         (trans.into(), "trans: the operations on A and B, which are column-major".into()),
     ];
     while let [first, ..] = rest {
-        // An activation's name may have an underscore of its own.
+        // The name of an activation or a format may have an underscore of its own.
         let known = |count| {
             let part = rest.get(..count)?.join("_");
             Some((count, meaning(&part)?, part))
@@ -105,6 +107,9 @@ fn explain(given: &str) -> Result<Vec<(String, String)>, String> {
 fn meaning(part: &str) -> Option<String> {
     if let Ok(activation) = part.parse::<Activation>() {
         return Some(format!("the activation {activation} is compiled in"));
+    }
+    if let Ok(format) = part.parse::<WeightFormat>() {
+        return Some(format!("quantisation: A is packed as {format}"));
     }
     let is_digit = |letter: char| letter.is_ascii_digit();
     let mut pattern = Vec::from_iter(part.replace(is_digit, "#").chars());

@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use clap::Args;
 use macrotile::{
     Activation, Arch, Axis, BiasVector, Catalog, Coefficient, Complex64, Context, Cut, DType,
-    Device, DeviceId, Error, Family, Gating, Grouping, Groups, Matrix, Problem, Result, Scaling,
-    Selector, Store, Trans, environment, generator::Jit,
+    Device, DeviceId, Error, Family, Gating, Grouping, Groups, Matrix, Packing, Problem,
+    Quantisation, Result, Scaling, Selector, Store, Trans, environment, generator::Jit,
 };
 
 use crate::{files::Inputs, progress};
@@ -27,6 +27,12 @@ pub struct ProblemFlags {
     /// The type of A and B [default: f32]
     #[arg(long = "type", value_name = "TYPE")]
     pub input: Option<DType>,
+    /// B's own type: e5m2 with e4m3, or the reverse [default: --type]
+    #[arg(long = "type-b", value_name = "TYPE")]
+    pub input_b: Option<DType>,
+    /// Make A packed weights: int4, int4_zeros, int8, f8e4m3 or mxfp4, with any size of group as in int4_g64
+    #[arg(long, value_name = "FORMAT")]
+    pub packing: Option<Packing>,
     /// The type of C and D [default: by --type]
     #[arg(long, value_name = "TYPE")]
     pub output: Option<DType>,
@@ -45,7 +51,7 @@ pub struct ProblemFlags {
     /// Place the columns of groups of n by index
     #[arg(long)]
     pub scatter: bool,
-    /// Elements between the columns of A, and of a gate [default: tight]
+    /// Elements between the columns of A, and of a gate, or bytes if they are packed [default: tight]
     #[arg(long)]
     pub lda: Option<u64>,
     /// Elements between the columns of B [default: tight]
@@ -75,10 +81,10 @@ pub struct ProblemFlags {
     /// Also write the activation's argument
     #[arg(long)]
     pub with_aux: bool,
-    /// A's scales: none, tensor (one) or vector (one for each row of D)
+    /// A's scales: none, tensor (one), vector (one for each row of D), block_1x128 or block_128x128
     #[arg(long, value_name = "SCALING", default_value_t)]
     pub scaling_a: Scaling,
-    /// B's scales: none, tensor (one) or vector (one for each column of D)
+    /// B's scales: none, tensor (one), vector (one for each column of D), block_1x128 or block_128x128
     #[arg(long, value_name = "SCALING", default_value_t)]
     pub scaling_b: Scaling,
 }
@@ -93,6 +99,8 @@ impl ProblemFlags {
         let input = self.input.unwrap_or(DType::F32);
         let mut problem =
             Problem::new(input, self.trans, sizes).with_batch(self.batch).with_gating(self.gating);
+        problem.b.dtype = self.input_b.unwrap_or(input);
+        problem = self.packing.map_or(problem, |packing| problem.with_packing(packing));
         if let Some(groups) = self.groups(problem.n)? {
             problem = problem.with_groups(groups, self.batch);
         }
@@ -134,7 +142,7 @@ impl ProblemFlags {
     }
 }
 
-/// Narrows a command to some types and transposes.
+/// Narrows a command to some types, transposes and kinds of quantisation.
 #[derive(Args, Debug)]
 pub struct FamilyFlags {
     /// Only these types of A and B
@@ -146,6 +154,12 @@ pub struct FamilyFlags {
     /// Only these transposes
     #[arg(long, value_delimiter = ',')]
     pub trans: Vec<Trans>,
+    /// Only those where B is e5m2 with an A of e4m3, or the reverse
+    #[arg(long)]
+    pub mixed: bool,
+    /// Only these kinds: none, blocks for block scales, or a format of packed weights such as int4
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    pub quantisation: Vec<Quantisation>,
 }
 
 impl FamilyFlags {
@@ -155,6 +169,16 @@ impl FamilyFlags {
         (self.inputs.is_empty() || self.inputs.contains(&family.input))
             && (self.outputs.is_empty() || self.outputs.contains(&family.output))
             && (self.trans.is_empty() || self.trans.iter().any(layout))
+            && (!self.mixed || family.mixed)
+            && (self.quantisation.is_empty() || self.quantisation.contains(&family.quantisation))
+    }
+
+    /// Whether they allow it, and a flag asks for each way in which it is quantised.
+    pub fn ask_for(&self, family: Family) -> bool {
+        self.allow(family)
+            && self.mixed == family.mixed
+            && (family.quantisation.is_none() || !self.quantisation.is_empty())
+            && (!family.output.is_fp8() || !self.outputs.is_empty())
     }
 }
 

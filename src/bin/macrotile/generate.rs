@@ -178,7 +178,13 @@ impl Generate {
             let mut families = Vec::from_iter(Family::all().flat_map(Family::variants));
             families.retain(|family| family.gating.is_none() || !self.gating.is_empty());
             families.retain(|family| family.grouping.is_none() || !self.grouping.is_empty());
-            families.retain(|&family| self.allow(family) && family.validate().is_ok());
+            let own = catalog.own_quantised_families();
+            let is_named = |family: Family| {
+                own.contains(&family.with_gating(Gating::None).with_grouping(Grouping::None))
+            };
+            families.retain(|&family| {
+                self.allow(family) && (self.families.ask_for(family) || is_named(family))
+            });
             families.retain(|&family| {
                 self.files.is_empty() || Library::has_candidates(&catalog, family)
             });
@@ -210,7 +216,10 @@ impl Generate {
 }
 
 fn nothing(what: &str) -> Error {
-    Error::argument("type", format!("{what} these types, transposes, gating and grouping"))
+    Error::argument(
+        "type",
+        format!("{what} these types, transposes, gating, grouping and quantisation"),
+    )
 }
 
 /// The launchers of a library. Its solutions that can have none are named, and are an error if

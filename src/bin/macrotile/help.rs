@@ -59,7 +59,8 @@ fn types() -> String {
         let mut outputs = input.outputs().to_vec();
         outputs.sort_by_key(|&output| output != input.default_output());
         let name = |output: &DType| if output == input { "the same" } else { output.name() };
-        Vec::from_iter(outputs.iter().map(name)).join(", ")
+        let fp8 = input.is_fp8().then_some("either fp8 of its dialect");
+        Vec::from_iter(outputs.iter().map(name).chain(fp8)).join(", ")
     };
     let line = |inputs: &[DType]| {
         let names = Vec::from_iter(inputs.iter().map(|input| input.name())).join(", ");

@@ -22,10 +22,12 @@ use crate::{
 };
 
 /// What only a made-up problem has; files state their own sizes, layouts and terms.
-const SIZE_FLAGS: [&str; 17] = [
+const SIZE_FLAGS: [&str; 19] = [
     "m",
     "n",
     "k",
+    "input_b",
+    "packing",
     "trans",
     "batch",
     "grouping",

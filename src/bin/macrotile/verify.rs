@@ -153,13 +153,23 @@ fn listed_tasks(flags: &Flags, context: &Context, list: &Source) -> Result<(Vec<
     Ok((tasks, coverage + &notes))
 }
 
+/// Every family that has no gate and no groups.
+fn bare_families() -> impl Iterator<Item = Family> {
+    let is_bare = |family: &Family| family.gating.is_none() && family.grouping.is_none();
+    Family::all().flat_map(Family::variants).filter(is_bare)
+}
+
 /// The families that the flags ask for, without their gates, and whether outputs were left out.
 fn asked_families(flags: &Flags, context: &Context) -> (Vec<Family>, bool) {
     let offered = |family: &Family| {
         let candidates = context.selector().candidates(*family);
         candidates.iter().any(|candidate| !candidate.solution.is_edge_kernel())
     };
-    let mut families: Vec<_> = Family::all().filter(|&f| flags.families.allow(f)).collect();
+    let own = context.selector().catalog().own_quantised_families();
+    let is_asked = |&family: &Family| {
+        flags.families.ask_for(family) || (own.contains(&family) && flags.families.allow(family))
+    };
+    let mut families = Vec::from_iter(bare_families().filter(is_asked));
     families.retain(|family| flags.catalog.solutions.is_empty() || offered(family));
     let is_default = |family: &Family| family.output == family.input.default_output();
     let every_output = flags.all || flags.quick || !flags.families.outputs.is_empty();
@@ -168,7 +178,7 @@ fn asked_families(flags: &Flags, context: &Context) -> (Vec<Family>, bool) {
     families.retain(|family| {
         every_output
             || is_default(family)
-            || !asked.contains(&Family::new(family.input, family.trans))
+            || !asked.contains(&Family { output: family.input.default_output(), ..*family })
     });
     let left_out = families.len() < asked.len();
     (families, left_out)
@@ -213,6 +223,18 @@ fn some_grouped(
     (sample, all.len())
 }
 
+/// The quantised solutions that are run unasked, beside those of `families`. Layers are TN, so the
+/// sample comes from that layout unless the flags leave it out.
+fn some_quantised(flags: &Flags, context: &Context, families: &[Family]) -> Vec<Arc<Solution>> {
+    let mut usual = families.to_vec();
+    if usual.iter().any(|family| family.trans == Trans(Op::T, Op::N)) {
+        usual.retain(|family| family.trans == Trans(Op::T, Op::N));
+    }
+    let variants = usual.into_iter().flat_map(Family::variants);
+    let quantised = variants.filter(|&family| family.is_quantised() && flags.allow(family));
+    check::quantised_sample(&solutions_of(context.selector(), quantised), !flags.quick)
+}
+
 /// The built-in or random tasks, and what they cover.
 fn generated_tasks(flags: &Flags, context: &Context) -> Result<(Vec<Task>, String)> {
     let (selector, own_solutions) = (context.selector(), !flags.catalog.solutions.is_empty());
@@ -223,7 +245,7 @@ fn generated_tasks(flags: &Flags, context: &Context) -> Result<(Vec<Task>, Strin
     let kinds = if flags.gating.is_empty() { &[Gating::None][..] } else { &flags.gating };
     let mut solutions = with_gates(context, &families, kinds);
     if solutions.is_empty() {
-        let rule = "no kernel has these types, transposes, gates and groups";
+        let rule = "no kernel has these types, transposes, gates, groups and quantisation";
         return Err(Error::argument("type", rule).into());
     }
 
@@ -253,6 +275,15 @@ fn generated_tasks(flags: &Flags, context: &Context) -> Result<(Vec<Task>, Strin
         let (sample, all) = some_grouped(flags, context, &families);
         if !sample.is_empty() {
             write!(kernels, ", and {} of {all} with groups (--grouping runs more)", sample.len())?;
+        }
+        solutions.extend(sample);
+        let sample = some_quantised(flags, context, &families);
+        if !sample.is_empty() {
+            write!(
+                kernels,
+                ", and {} quantised ones (--quantisation or --mixed runs more)",
+                sample.len()
+            )?;
         }
         solutions.extend(sample);
     }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use macrotile_formats::Workload;
 use macrotile_runtime::{
     Activation, Axis, Batching, BiasVector, Coefficient, Complex64, Cut, DType, Family, Gate,
-    Groups, Matrix, Operands, Problem, Scaling,
+    Groups, Matrix, Operands, Packing, Problem, Scaling,
 };
 
 use crate::check::routing::Routing;
@@ -35,6 +35,17 @@ impl Data {
     }
 }
 
+/// How a factor's block scales lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockOrder {
+    /// Each line's follow one another.
+    AlongK,
+    /// Each block's do.
+    AcrossLines,
+    /// Every block of a line has the same one.
+    Broadcast,
+}
+
 /// One call. Each matrix is placed with the alignment that the problem states and, below 16
 /// bytes, no better. An operand that the call must not read is null, and one that it
 /// may read but must keep out of D is full of NaN.
@@ -57,6 +68,10 @@ pub struct Case {
     /// The ends and indices of any groups. What is left empty is drawn from the seed. If one is out
     /// of order or range, the results may hold anything, but no other memory may be touched.
     pub routing: Routing,
+    /// The [strides](Operands::block_strides) of any block scales, as a kind for A and one for B.
+    pub block_orders: [BlockOrder; 2],
+    /// Whether a D of 8-bit floats has a scale, and whether it has an `amax`.
+    pub result_terms: [bool; 2],
     /// Decides the values, and the places of a pointer array's entries.
     pub seed: u64,
 }
@@ -73,6 +88,8 @@ impl Case {
             in_place: problem.c == problem.d,
             data: Data::Integers,
             routing: Routing::default(),
+            block_orders: [BlockOrder::AlongK, BlockOrder::AcrossLines],
+            result_terms: [true; 2],
             seed: problem.m ^ problem.n << 20 ^ problem.k << 40,
         }
     }
@@ -171,14 +188,18 @@ impl Case {
     pub fn padded(self, multiple: u64) -> Self {
         self.with_problem(|problem| {
             for matrix in Vec::from_iter(problem.matrices()) {
+                let multiple = multiple.next_multiple_of(least_step(problem, matrix));
                 let ld = (problem.extent(matrix)[0] + 1).next_multiple_of(multiple);
                 *problem = problem.with_ld(matrix, ld);
             }
         })
     }
 
-    /// The same with a matrix one element past an aligned address.
+    /// The same with a matrix one element past an aligned address, unless it is packed.
     pub fn misaligned(self, matrix: Matrix) -> Self {
+        if self.problem.packing(matrix).is_some() {
+            return self;
+        }
         self.with_problem(|problem| {
             problem.layout_mut(matrix).alignment = problem.dtype(matrix).real().bytes() as u32;
         })
@@ -217,13 +238,27 @@ impl Case {
         self.with_problem(|problem| problem.epilogue.activation = activation)
     }
 
-    /// The same with scales for A and for B, if the type is real.
+    /// The same with scales for A and for B, if the type is real. Block scales stay such, and take
+    /// the finer kind for a vector.
     pub fn with_scales(self, scales: [Scaling; 2]) -> Self {
         self.with_problem(|problem| {
+            let kind = |scaling| match scaling {
+                _ if !problem.a.scaling.is_by_blocks() => scaling,
+                Scaling::Vector | Scaling::Block1x128 => Scaling::Block1x128,
+                _ => Scaling::Block128x128,
+            };
             if !problem.input().is_complex() {
-                [problem.a.scaling, problem.b.scaling] = scales;
+                [problem.a.scaling, problem.b.scaling] = scales.map(kind);
             }
         })
+    }
+
+    /// The same with one of the sizes of group that its format has, if A is packed.
+    pub fn with_group_size(self, choice: u64) -> Self {
+        let Some(format) = self.problem.family().quantisation.format() else { return self };
+        let size = format.group_sizes()[choice as usize % format.group_sizes().len()];
+        let packing = Packing::new(format, Some(size)).expect("the format has this size");
+        self.with_problem(|problem| *problem = problem.with_packing(packing))
     }
 
     /// The same with C apart from D, a bias, and as much more of an epilogue as the type takes.
@@ -255,7 +290,13 @@ impl Case {
             true => Coefficient::Device(0),
             false => Coefficient::Host([self.alpha, self.beta][index]),
         });
-        Operands { alpha, beta, ..Operands::new(0, 0, 0) }
+        let block_strides = [0, 1].map(|side| match self.block_orders[side] {
+            _ if !self.problem.scaling(side).is_by_blocks() => None,
+            BlockOrder::AlongK => None,
+            BlockOrder::AcrossLines => Some([1, self.problem.scale_counts(side)[0] as u32]),
+            BlockOrder::Broadcast => Some([1, 0]),
+        });
+        Operands { alpha, beta, block_strides, ..Operands::new(0, 0, 0) }
     }
 
     /// Whether a matrix's values reach D. A scalar of 0 keeps them out, wherever it lies.
@@ -275,6 +316,11 @@ impl Case {
     pub(super) fn uses(&self, matrix: Matrix) -> bool {
         self.blank_operands().uses(&self.problem, matrix)
     }
+}
+
+/// What a matrix's leading dimension and batch stride must be multiples of.
+pub(super) fn least_step(problem: &Problem, matrix: Matrix) -> u64 {
+    problem.packing(matrix).map_or(1, |_| Packing::ALIGNMENT.into())
 }
 
 /// Everything that differs from the defaults, on one line.
@@ -317,6 +363,8 @@ impl fmt::Display for Case {
             problem.epilogue.bias.map(|bias| format!("{} bias by {:?}", bias.dtype, bias.axis)),
             scaled("A", problem.a.scaling),
             scaled("B", problem.b.scaling),
+            problem.a.scaling.is_by_blocks().then(|| format!("{:?}", self.block_orders)),
+            problem.output.is_fp8().then(|| format!("D's scale and amax {:?}", self.result_terms)),
         ];
         notes.into_iter().flatten().try_for_each(|note: String| write!(f, ", {note}"))?;
         f.write_str(match self.data {

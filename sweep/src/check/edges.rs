@@ -45,16 +45,22 @@ pub(super) fn pipeline_depth(solution: &Solution) -> u64 {
     u64::from(solution.parameters.stages.unwrap_or(1)) + 1
 }
 
+/// The trips that take a quantised kernel into a third block or group; 0 for any other.
+pub(super) fn scaled_trips(solution: &Solution) -> u64 {
+    let is_scaled = !solution.family.quantisation.is_none();
+    if is_scaled { 2 * Scaling::BLOCK / u64::from(solution.tile[2]) + 1 } else { 0 }
+}
+
 /// Makes cases of a solution's family.
 struct Maker<'a>(&'a Solution);
 
 impl Maker<'_> {
-    /// The length of k decides whether an interleaved gate comes first.
+    /// The sizes decide whether an interleaved gate comes first, and how large a packed group is.
     fn plain(&self, sizes: [u64; 3]) -> Case {
         let case = Case::tight(self.0.family, within_range(self.0, sizes));
         Case {
             gate_first: (sizes[2] + sizes[2] / u64::from(self.0.tile[2])).is_multiple_of(2),
-            ..case
+            ..case.with_group_size(sizes.iter().sum())
         }
     }
 
@@ -96,6 +102,21 @@ impl Maker<'_> {
             unaligned.misaligned(Matrix::Gate).misaligned(Matrix::D),
             self.plain([m + 1, n + 1, 1]),
         ]
+        .into_iter()
+        .chain(self.across_blocks())
+        .collect()
+    }
+
+    /// For a quantised kernel: several blocks or groups along each axis, the last of them ragged.
+    fn across_blocks(&self) -> Vec<Case> {
+        let (k, side) = (scaled_trips(self.0) * tile_of(self.0)[2], Scaling::BLOCK + 16);
+        let cases = [[side, 5, k + 48], [16, side, k + 1], [3, 2, 3 * k + 16]].into_iter().zip(0..);
+        let case = |(sizes, choice): ([u64; 3], u64)| {
+            let scales =
+                [0, 1].map(|side| if side == choice { Scaling::Tensor } else { Scaling::Vector });
+            self.plain(sizes).with_group_size(choice).with_scales(scales).with_data(Reals)
+        };
+        cases.filter(|_| k > 0).map(case).collect()
     }
 
     fn all(&self, context: &Context) -> Vec<Case> {
@@ -269,13 +290,13 @@ impl<'a> Cutter<'a> {
 
     fn essential(&self) -> Vec<Case> {
         let ([m, n, k], side, ragged) = (self.tile, self.side, self.ragged());
-        let depth = pipeline_depth(self.maker.0);
+        let depth = pipeline_depth(self.maker.0).max(scaled_trips(self.maker.0));
         let fused = self.scaled([m, n, 2 * k], &ragged, 16).with_data(Reals).fused(Row, Gelu);
         let scattered =
             self.scaled([m + 16, n + 16, k + 16], &[0, 5, 2 * side + 1], 16).scattered();
         let unaligned = self.scaled([m - 1, n + 1, k + 1], &[1, side, 7], 1);
         vec![
-            self.plain([m, n, (depth + 1) * k], &ragged, 16),
+            self.plain([m, n, (depth + 1) * k], &ragged, 16).with_vectors_per_group(0),
             fused.with_vectors_per_group(0).padded(16).with_aux(),
             scattered
                 .fused(Column, Relu)

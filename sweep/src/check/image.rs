@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use macrotile_runtime::{Batching, Complex64, DType, Matrix, Op, Region, Scaling};
+use macrotile_runtime::{Batching, Complex64, DType, Matrix, Op, PackedLines, Region, Scaling};
 
 use crate::check::{
     case::{Case, Data},
-    numbers,
+    numbers, packed,
     routing::Routing,
 };
 
@@ -35,6 +35,8 @@ pub(super) struct Image {
     pub segments: Vec<Segment>,
     pub bytes: Vec<u8>,
     shape: Region,
+    /// For a packed weight, what reads its lines.
+    pub lines: Option<PackedLines>,
 }
 
 impl Image {
@@ -69,9 +71,18 @@ impl Image {
             Segment { offset: run.start, mirror: start..length }
         };
         let segments = runs.into_iter().map(segment).collect();
-        let is_result = [Matrix::D, Matrix::Aux].map(Matrix::name).contains(&name);
+        let is_result = [Matrix::D.name(), Matrix::Aux.name(), "amax"].contains(&name);
         let filler = if is_result { OUTPUT_GUARD } else { numbers::poison(dtype) };
-        Self { name, dtype, size, entries, segments, bytes: vec![filler; length], shape }
+        Self {
+            name,
+            dtype,
+            size,
+            entries,
+            segments,
+            bytes: vec![filler; length],
+            shape,
+            lines: None,
+        }
     }
 
     /// One of a case's matrices. D holds C if they are one. What does not reach D is poison.
@@ -101,9 +112,19 @@ impl Image {
             _ => false,
         };
         let gate_parity = case.row_parity(Matrix::Gate).filter(|_| matrix == Matrix::A);
+        let lines = |packing| PackedLines::new(packing, problem.input(), problem.k).ok();
+        image.lines = problem.packing(matrix).and_then(lines);
         for (entry, j) in image.columns() {
             let column = image.column(entry, j);
             let bytes = &mut image.bytes[column];
+            if let Some(lines) = &image.lines {
+                // In every format, these bytes make a scale that is NaN.
+                bytes.fill(0xff);
+                if !poisoned {
+                    bytes.copy_from_slice(&packed::line(case, matrix, j, lines, rng));
+                }
+                continue;
+            }
             match &case.data {
                 _ if poisoned => bytes.fill(numbers::poison(dtype)),
                 Data::Given(write) => {
@@ -145,15 +166,16 @@ impl Image {
             Matrix::Gate => problem.epilogue.gate.map(|_| "gate_scale")?,
             _ => ["scale_a", "scale_b"][side],
         };
-        let count = match [problem.a, problem.b][side].scaling {
-            Scaling::None => return None,
-            Scaling::Tensor => 1,
-            Scaling::Vector => problem.sizes()[side],
-        };
+        if problem.scaling(side) == Scaling::None {
+            return None;
+        }
+        let count = case.blank_operands().scale_span(problem, side).max(1);
         let earlier = problem.groups().map_or(0, |groups| groups.scale_strides[side].into())
             * (problem.batch - 1);
         let scale = |_| match case.data {
             Data::Reals => 0.25 + rng.f32(),
+            // These multiply parts of a sum, which must stay exact.
+            _ if problem.scaling(side).is_by_blocks() => [1.0, 2.0][rng.usize(..2)],
             _ => [0.25, 0.5, 2.0, 4.0][rng.usize(..4)],
         };
         let scales: Vec<f32> = (0..earlier + count).map(scale).collect();
@@ -161,7 +183,7 @@ impl Image {
         Some(Self::vector(name, DType::F32, bytemuck::cast_slice(&scales), offset, guard))
     }
 
-    /// An alpha or beta that lies on the device, aligned no better than its type demands.
+    /// A scalar that lies on the device, aligned no better than its type demands.
     fn scalar(name: &'static str, dtype: DType, value: Complex64, guard: u64) -> Self {
         let mut bytes = vec![0; dtype.bytes()];
         dtype.encode(value, &mut bytes);
@@ -227,7 +249,7 @@ pub(super) struct Images {
     pub factors: [Option<Image>; 3],
     /// Absent too when C is D.
     pub c: Option<Image>,
-    /// D, and then any `aux`.
+    /// D, and then any `aux` and `amax`.
     pub results: Vec<Image>,
     /// A's product's, and the gate's.
     pub biases: [Option<Image>; 2],
@@ -235,6 +257,8 @@ pub(super) struct Images {
     pub scales: [Option<Image>; 3],
     /// Alpha and beta, if they lie on the device.
     pub scalars: [Option<Image>; 2],
+    /// The scale of a D of 8-bit floats.
+    pub scale_d: Option<Image>,
     /// The groups' ends, and the indices to gather and to scatter by.
     pub indices: [Option<Image>; 3],
     /// What those hold.
@@ -254,16 +278,21 @@ impl Images {
             let (name, dtype) = (["alpha", "beta"][index], case.problem.scalar_dtype());
             case.on_device[index].then(|| Image::scalar(name, dtype, case.scalars()[index], guard))
         };
+        let [scales_d, has_amax] = case.result_terms.map(|has| has && case.problem.output.is_fp8());
+        let scale_d = if matches!(case.data, Data::Reals) { 1.3 } else { 0.125 };
+        // An `amax` that was not cleared would stay this large.
+        let amax = has_amax.then(|| Image::scalar("amax", DType::F32, 1e30.into(), result_guard));
         let routing = case.whole_routing();
         let lists =
             [("ends", &routing.ends), ("gather", &routing.gather), ("scatter", &routing.scatter)];
         Self {
             factors: Matrix::FACTORS.map(&mut matrix),
             c: matrix(Matrix::C),
-            results: [Matrix::D, Matrix::Aux].into_iter().filter_map(matrix).collect(),
+            results: [Matrix::D, Matrix::Aux].into_iter().filter_map(matrix).chain(amax).collect(),
             biases: [Matrix::A, Matrix::Gate].map(|factor| Image::bias(case, factor, guard, rng)),
             scales: Matrix::FACTORS.map(|factor| Image::scales(case, factor, guard, rng)),
             scalars: [0, 1].map(scalar),
+            scale_d: scales_d.then(|| Image::scalar("scale_d", DType::F32, scale_d.into(), guard)),
             indices: lists.map(|(name, values)| Image::indices(name, values, guard)),
             routing,
         }

@@ -80,6 +80,7 @@ pub(super) fn round(output: DType, value: f64) -> f64 {
         DType::I8 => ((value as f32).round_ties_even() as i8).into(),
         DType::F16 => f16::from_f32(value as f32).to_f32().into(),
         DType::Bf16 => bf16::from_f32(value as f32).to_f32().into(),
+        fp8 if fp8.is_fp8() => fp8.nearest((value as f32).into()),
         _ => (value as f32).into(),
     }
 }

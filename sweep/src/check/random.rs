@@ -9,14 +9,14 @@ use macrotile_runtime::{
 };
 
 use crate::check::{
-    case::{Case, Data},
-    edges::{pipeline_depth, tile_of, within_range},
+    case::{BlockOrder, Case, Data},
+    edges::{pipeline_depth, scaled_trips, tile_of, within_range},
     fusions::own_fusion,
     suite::Task,
 };
 
 /// `count` cases, drawn around each solution's tile in turn. Each is for that solution and for
-/// the selector's pick, unless that would be one more gated or grouped kernel to compile. A
+/// the selector's pick, unless that would be one more gated, grouped or quantised kernel to compile. A
 /// longer run with the same seed starts with the same cases.
 pub fn random_tasks(
     selector: &Selector,
@@ -47,6 +47,7 @@ pub fn random_case(solution: &Solution, seed: u64) -> Case {
     // One misaligned thing sends an operand through the repack, so half of the cases have none.
     let aligned = !guarded || rng.bool();
     let trips = if rng.u8(..8) == 0 { 2 * pipeline_depth(solution) + 2 } else { 3 };
+    let trips = trips.max(scaled_trips(solution));
     let mut sizes = [(m, 2), (n, 2), (k, trips)].map(|(tile, most)| {
         let tiles = rng.u64(0..=most).min(rng.u64(1..=most));
         let step = if aligned && rng.u8(..4) > 0 { vector } else { 1 };
@@ -64,6 +65,12 @@ pub fn random_case(solution: &Solution, seed: u64) -> Case {
     let sizes = if rng.u8(..50) == 0 { [sizes[0], sizes[1], 0] } else { sizes };
     let mut case = Case::tight(family, within_range(solution, sizes));
     case.seed = seed;
+    if family.is_quantised() {
+        let orders = [BlockOrder::AlongK, BlockOrder::AcrossLines, BlockOrder::Broadcast];
+        case = case.with_group_size(rng.u64(..));
+        case.block_orders = [(); 2].map(|()| pick(rng, &orders));
+        case.result_terms = [rng.bool(), rng.bool()];
+    }
     if let Some(cut) = family.grouping.cut() {
         case = draw_groups(case, cut, [m, n, k][cut as usize], rng);
     }
@@ -76,7 +83,7 @@ pub fn random_case(solution: &Solution, seed: u64) -> Case {
         case.problem.c = case.problem.d;
     }
     draw_scalars(&mut case, rng);
-    draw_epilogue(&mut case.problem, rng);
+    case = draw_epilogue(case, rng);
     if let Some(fusion) = own_fusion(solution).filter(|_| rng.u8(..3) == 0) {
         case = case.with_fusion(fusion, pick(rng, &[Axis::Row, Axis::Column]));
     }
@@ -128,10 +135,13 @@ fn draw_layouts(problem: &mut Problem, aligned_inputs: bool, rng: &mut Rng) {
     for matrix in Vec::from_iter(problem.matrices()) {
         let (dtype, [rows, columns]) = (problem.dtype(matrix), problem.extent(matrix));
         let input = matrix.is_factor();
-        let aligned = if input { aligned_inputs } else { rng.bool() };
+        let is_packed = problem.packing(matrix).is_some();
+        let aligned = if input { aligned_inputs || is_packed } else { rng.bool() };
         let step = if aligned { 16 / dtype.bytes() as u64 } else { 1 };
         let ld = match rng.u8(..6) {
-            0 if input && problem.batching != Batching::Single => rng.u64(1..=rows.max(1)),
+            0 if input && !is_packed && problem.batching != Batching::Single => {
+                rng.u64(1..=rows.max(1))
+            }
             0..3 => rows.max(1),
             _ => rows + rng.u64(1..=9),
         };
@@ -177,17 +187,19 @@ fn draw_scalars(case: &mut Case, rng: &mut Rng) {
     }
 }
 
-fn draw_epilogue(problem: &mut Problem, rng: &mut Rng) {
+fn draw_epilogue(mut case: Case, rng: &mut Rng) -> Case {
+    let problem = &mut case.problem;
     let axis = pick(rng, &[None, None, None, Some(Axis::Row), Some(Axis::Column)]);
     problem.epilogue.bias = axis.map(|axis| BiasVector { axis, dtype: problem.output });
     if problem.input().is_complex() {
-        return;
+        return case;
     }
     if problem.epilogue.gate.is_some() || rng.u8(..4) == 0 {
         problem.epilogue.activation = pick(rng, Activation::ALL);
     }
     if problem.input().bytes() == 1 || rng.u8(..4) == 0 {
-        [problem.a.scaling, problem.b.scaling] =
-            [(); 2].map(|()| pick(rng, &[Scaling::None, Scaling::Tensor, Scaling::Vector]));
+        let kinds = [Scaling::None, Scaling::Tensor, Scaling::Vector];
+        return case.with_scales([(); 2].map(|()| pick(rng, &kinds)));
     }
+    case
 }

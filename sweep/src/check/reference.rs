@@ -80,7 +80,20 @@ impl Reference {
                 (weight * x, inherited + epsilon * (weight * x).abs())
             });
         }
-        [d].into_iter().chain(aux).collect()
+        let amax = images.results.iter().any(|image| image.name == "amax").then(|| d.largest());
+        if let Some(image) = &images.scale_d {
+            let scale = image.dtype.decode(&image.bytes[image.column(0, 0)]).re;
+            let rounding = if scale.log2().fract() == 0.0 { 0.0 } else { epsilon };
+            d.update(|_, x, error| (scale * x, scale * (error + rounding * x.abs())));
+        }
+        [d].into_iter().chain(aux).chain(amax).collect()
+    }
+
+    /// The largest magnitude, or NaN if there is one.
+    fn largest(&self) -> Self {
+        let largest = |all: &[f64]| all.iter().map(|x| x.abs()).max_by(f64::total_cmp);
+        let [values, limits] = [&self.values, &self.limits].map(|all| Vec::from_iter(largest(all)));
+        Self { values, limits }
     }
 
     /// Replaces each real element and its limit, given its index and both of those.
@@ -114,6 +127,7 @@ impl Reference {
             arithmetic: Arithmetic::of(target.arch, problem.input()),
             bias: vector(&images.biases[usize::from(is_gate)]),
             scales: [if is_gate { gate_scale } else { scale_a }, scale_b].map(vector),
+            scale_strides: [0, 1].map(|side| case.blank_operands().scale_strides(problem, side)),
         };
         let entries = values.chunks_mut(parts * m * n).zip(limits.chunks_mut(m * n)).enumerate();
         let strips = entries.flat_map(|(entry, (values, limits))| {
@@ -211,6 +225,7 @@ struct Model<'a> {
     arithmetic: Arithmetic,
     bias: Vec<f64>,
     scales: [Vec<f64>; 2],
+    scale_strides: [[u32; 2]; 2],
 }
 
 /// Some rows of op(A) or columns of op(B), over a range of k, with its parts interleaved.
@@ -238,10 +253,25 @@ impl Panel {
         let (rows, columns) = if k_major { (k, lines) } else { (lines, k) };
         for column in columns {
             let column = &image.bytes[image.column(entry, stored(column) as u64)];
+            if let Some(lines) = &image.lines {
+                let values = lines.dequantize(column).expect("a column is one line");
+                panel.values.extend(values[rows.clone()].iter().map(|&value| f64::from(value)));
+                continue;
+            }
             let wanted = &column[rows.start * size..rows.end * size];
             numbers::decode(image.dtype, wanted, &mut panel.values);
         }
         panel
+    }
+
+    /// The same with each element times what `scale` gives for its line and its k in the panel.
+    fn scaled(mut self, scale: impl Fn(usize, usize) -> f64) -> Self {
+        let (lines, depth, k_major) = (self.lines, self.depth, self.k_major);
+        for (at, value) in self.values.iter_mut().enumerate() {
+            *value *=
+                if k_major { scale(at / depth, at % depth) } else { scale(at % lines, at / lines) };
+        }
+        self
     }
 
     /// The even or the odd lines of a real panel that is not k-major.
@@ -292,7 +322,22 @@ impl Model<'_> {
         if self.case.problem.entries(matrix) > 1 { strip.entry } else { 0 }
     }
 
-    /// Leaves op(A) op(B) in the strip's values and the error allowed in that in its limits.
+    /// The scale of an element of A, on side 0, or of B, in a batch entry or group.
+    fn scale(&self, side: usize, entry: usize, line: usize, k: usize) -> f64 {
+        let problem = &self.case.problem;
+        let start = problem.groups().map_or(0, |it| entry * it.scale_strides[side] as usize);
+        let [line_stride, block_stride] = self.scale_strides[side].map(|stride| stride as usize);
+        let index = match problem.scaling(side) {
+            Scaling::None => return 1.0,
+            Scaling::Tensor => 0,
+            Scaling::Vector => line,
+            Scaling::Block1x128 => line * line_stride + k / 128 * block_stride,
+            Scaling::Block128x128 => line / 128 * line_stride + k / 128 * block_stride,
+        };
+        self.scales[side][start + index]
+    }
+
+    /// Leaves op(A) op(B), with any block scales, in the strip's values and the error allowed in that in its limits.
     fn multiply(&self, strip: &mut Strip) {
         let [Some(a), Some(b), gate] = &self.images.factors else { return };
         if !self.case.depends_on(Matrix::A) {
@@ -313,8 +358,16 @@ impl Model<'_> {
         let terms =
             [(1.0, 0, 0, 0), (-a_sign * b_sign, 1, 1, 0), (a_sign, 1, 0, 1), (b_sign, 0, 1, 1)];
         for depth in blocks(&strip.depth) {
+            let entry = strip.entry;
+            let with_block_scales =
+                |panel: Panel, side, first: usize| match problem.a.scaling.is_by_blocks() {
+                    true => panel
+                        .scaled(|line, k| self.scale(side, entry, first + line, depth.start + k)),
+                    false => panel,
+                };
             let b =
                 Panel::new(b, b_entry, k_major[1], strip.columns.clone(), depth.clone(), source);
+            let b = with_block_scales(b, 1, strip.columns.start);
             let b_magnitudes = (self.tolerance > 0.0).then(|| b.magnitudes());
             for rows in blocks(&strip.rows) {
                 let first = rows.start;
@@ -322,7 +375,7 @@ impl Model<'_> {
                     |rows| Panel::new(a, a_entry, k_major[0], rows, depth.clone(), identity);
                 let a = match self.case.row_parity(self.factor) {
                     Some(parity) => panel(2 * first..2 * rows.end).alternate_lines(parity as usize),
-                    None => panel(rows),
+                    None => with_block_scales(panel(rows), 0, first),
                 };
                 for &(sign, a_part, b_part, part) in &terms[..self.parts * self.parts] {
                     let sums = &mut strip.values[first * self.parts + part..];
@@ -377,14 +430,9 @@ impl Model<'_> {
             _ => Complex64::ZERO,
         };
         let (problem, c_entry) = (&case.problem, self.entry_of(Matrix::C, strip));
-        let [bias_start, scale_starts @ ..] = problem.groups().map_or([0; 3], |groups| {
-            groups.vector_strides().map(|stride| strip.entry * stride as usize)
-        });
-        let scale = |side: usize, index: usize| match [problem.a, problem.b][side].scaling {
-            Scaling::None => 1.0,
-            Scaling::Tensor => self.scales[side][scale_starts[side]],
-            Scaling::Vector => self.scales[side][scale_starts[side] + index],
-        };
+        let (entry, in_loop) = (strip.entry, problem.a.scaling.is_by_blocks());
+        let bias_start = problem.groups().map_or(0, |groups| entry * groups.bias_stride as usize);
+        let scale = |side, line| if in_loop { 1.0 } else { self.scale(side, entry, line, 0) };
         let mut c = Vec::new();
         let columns = strip.values.chunks_mut(parts * m).zip(strip.limits.chunks_mut(m));
         for (j, (values, limits)) in strip.columns.clone().zip(columns) {

@@ -111,8 +111,15 @@ impl Rig {
     pub fn load<'a>(&'a mut self, case: &'a Case) -> Result<Trial<'a>> {
         Self::host_bytes(case)?;
         let (operands, references) = (case.blank_operands(), Vec::new());
-        let mut trial =
-            Trial { rig: self, case, operands, placed: Vec::new(), references, staged: 0 };
+        let mut trial = Trial {
+            rig: self,
+            case,
+            operands,
+            placed: Vec::new(),
+            result_count: 0,
+            references,
+            staged: 0,
+        };
         if !case.problem.is_empty() {
             trial.fill()?;
         }
@@ -153,6 +160,7 @@ pub struct Trial<'a> {
     operands: Operands,
     /// The results first. Empty if D is.
     placed: Vec<Placed>,
+    result_count: usize,
     /// One for each result, unless ends or indices are unsound and leave their values open.
     references: Vec<Reference>,
     /// The size of all images together.
@@ -228,10 +236,13 @@ impl Trial<'_> {
 
     /// Allocates for every image, and notes the addresses in the operands.
     fn place_all(&mut self, images: Images) -> Result<()> {
-        let Images { factors, c, results, biases, scales, scalars, indices, .. } = images;
+        let Images { factors, c, results, biases, scales, scalars, scale_d, indices, .. } = images;
+        self.result_count = results.len();
         results.into_iter().try_for_each(|image| self.place(image).map(drop))?;
         let d = self.matrix_argument(0)?;
-        let aux = if self.result_count() > 1 { self.matrix_argument(1)? } else { 0 };
+        let aux = if self.case.problem.has(Matrix::Aux) { self.matrix_argument(1)? } else { 0 };
+        let amax = self.results().iter().find(|result| result.image.name == "amax");
+        let amax = amax.map_or(0, |amax| amax.address + amax.image.entries[0]);
         let mut matrix = |image: Option<Image>| {
             let Some(image) = image else { return Ok(0) };
             self.place(image)?;
@@ -243,11 +254,12 @@ impl Trial<'_> {
             let element = self.case.problem.input().bytes() as u64;
             (a, gate) = (a + parity * element, a + (1 - parity) * element);
         }
-        let Operands { alpha, beta, .. } = self.operands;
+        let Operands { alpha, beta, block_strides, .. } = self.operands;
         let mut vector = |image: Option<Image>| image.map_or(Ok(0), |image| self.place(image));
         let [bias, gate_bias] = biases.map(&mut vector);
         let [scale_a, scale_b, gate_scale] = scales.map(&mut vector);
         let [ends, gather, scatter] = indices.map(&mut vector);
+        let scale_d = vector(scale_d)?;
         let [alpha_address, beta_address] = scalars.map(vector);
         let scalar = |host, address| if address == 0 { host } else { Coefficient::Device(address) };
         self.operands = Operands {
@@ -261,6 +273,9 @@ impl Trial<'_> {
             scale_a: scale_a?,
             scale_b: scale_b?,
             gate_scale: gate_scale?,
+            block_strides,
+            scale_d,
+            amax,
             ends: ends?,
             gather: gather?,
             scatter: scatter?,
@@ -290,16 +305,12 @@ impl Trial<'_> {
         }
     }
 
-    fn result_count(&self) -> usize {
-        1 + usize::from(self.case.problem.has(Matrix::Aux))
-    }
-
     fn results(&self) -> &[Placed] {
-        &self.placed[..self.result_count()]
+        &self.placed[..self.result_count]
     }
 
     fn inputs(&self) -> &[Placed] {
-        &self.placed[self.result_count()..]
+        &self.placed[self.result_count..]
     }
 
     /// Where the workspace's guard is read back to, from the start of the staging buffer.

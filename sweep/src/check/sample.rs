@@ -64,6 +64,33 @@ pub fn grouped_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<Ar
     })
 }
 
+/// A few quantised solutions that between them have each format, mixed types and an 8-bit float
+/// result. With `every_design`, they also have each of those in every kind of loop and type, and a
+/// gate, each kind of groups and a split of k.
+pub fn quantised_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<Arc<Solution>> {
+    cover(solutions, |solution| {
+        let family = solution.family;
+        let is_packed = family.quantisation.format().is_some();
+        let what = (is_packed, family.quantisation.is_none(), family.mixed, family.output.is_fp8());
+        let mut traits = vec![
+            format!("{}", family.quantisation),
+            format!("mixed {} {}", family.mixed, is_tma(solution)),
+            format!("fp8 {} {}", family.output.is_fp8(), is_tma(solution)),
+        ];
+        if every_design {
+            traits.extend([
+                format!("{what:?} {} {}", kind(solution), solution.is_edge_kernel()),
+                format!("{} {}", family.quantisation, family.input),
+                format!("{:?}", family.output.is_fp8().then_some(family.output)),
+                format!("{:?} {:?}", (what.0, what.1), family.gating),
+                format!("{:?} {:?}", (what.0, what.1), family.grouping),
+                format!("{:?} {}", (what.0, what.1, what.3), division(solution)),
+            ]);
+        }
+        traits
+    })
+}
+
 fn is_tma(solution: &Solution) -> bool {
     matches!(solution.design, Design::Tma(_))
 }

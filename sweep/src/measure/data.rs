@@ -20,19 +20,18 @@ pub(super) fn deviation(dtype: DType) -> f64 {
     if dtype == DType::I8 { 40.0 } else { 1.0 }
 }
 
+/// One element of [`RandomData::normal`].
+pub(super) fn draw_normal(dtype: DType, random: &mut fastrand::Rng) -> Complex64 {
+    let radius = deviation(dtype) * (-2.0 * (1.0 - random.f64()).ln()).sqrt();
+    let value = Complex64::from_polar(radius, std::f64::consts::TAU * random.f64());
+    // Right kernels disagree on subnormals where the matrix unit flushes them.
+    if value.re.abs() < Arithmetic::smallest_normal(dtype) { Complex64::ZERO } else { value }
+}
+
 impl RandomData {
     /// Normally distributed values, because a GPU's clock depends on the data that it multiplies.
     pub(super) fn normal(stream: &Stream, dtype: DType, bytes: usize) -> Result<Self> {
-        Self::new(stream, dtype, bytes, |random| {
-            let radius = deviation(dtype) * (-2.0 * (1.0 - random.f64()).ln()).sqrt();
-            let value = Complex64::from_polar(radius, std::f64::consts::TAU * random.f64());
-            // Right kernels disagree on subnormals where the matrix unit flushes them.
-            if value.re.abs() < Arithmetic::smallest_normal(dtype) {
-                Complex64::ZERO
-            } else {
-                value
-            }
-        })
+        Self::new(stream, dtype, bytes, |random| draw_normal(dtype, random))
     }
 
     /// Values from a half to 1, which neither hide a sum's error nor enlarge it.
@@ -51,6 +50,16 @@ impl RandomData {
         for element in period.chunks_exact_mut(dtype.bytes()) {
             dtype.encode(draw(&mut random), element);
         }
+        Self::repeating(stream, dtype, period, bytes)
+    }
+
+    /// As many copies of `period` as make up `bytes`.
+    pub(super) fn repeating(
+        stream: &Stream,
+        dtype: DType,
+        period: Vec<u8>,
+        bytes: usize,
+    ) -> Result<Self> {
         let mut buffer = stream.device().alloc(bytes)?;
         stream.write(&mut buffer, 0, &period)?;
         let mut filled = period.len();
@@ -77,8 +86,13 @@ impl RandomData {
 
     /// The element `index` places past `address`.
     pub(super) fn element(&self, address: u64, index: u64) -> Complex64 {
+        self.dtype.decode(self.bytes_from(address, index))
+    }
+
+    /// The bytes from that element to the end of its period.
+    pub(super) fn bytes_from(&self, address: u64, index: u64) -> &[u8] {
         let offset = (address - self.address()) as usize + index as usize * self.dtype.bytes();
-        self.dtype.decode(&self.period[offset % self.period.len()..])
+        &self.period[offset % self.period.len()..]
     }
 }
 

@@ -1,12 +1,13 @@
 //! Everything that a timed problem reads, and what the host computes from it.
 
+use fastrand::Rng;
 use macrotile_formats::Workload;
 use macrotile_runtime::{
-    Axis, Buffer, Complex64, DType, Gating, Groups, Matrix, Op, Operands, Problem, Result, Scaling,
-    Stream,
+    Axis, Buffer, Complex64, DType, Gating, Groups, Matrix, Op, Operands, PackedLines, Packing,
+    Problem, Result, Scaling, Stream,
 };
 
-use super::data::RandomData;
+use super::data::{RandomData, draw_normal};
 use crate::check::{Routing, activate};
 
 /// Every operand starts at a multiple of this many bytes.
@@ -26,11 +27,34 @@ fn vector_strides(problem: &Problem) -> [u64; 3] {
 /// The bytes set aside for every group's vector along either axis.
 fn vector_bytes(problem: &Problem, dtype: DType) -> u64 {
     let earlier = vector_strides(problem).into_iter().fold(0, u64::max) * problem.batch;
-    ((earlier + problem.m.max(problem.n).max(1)) * dtype.bytes() as u64).next_multiple_of(ALIGNMENT)
+    let own = problem.m.max(problem.n).max(1) * problem.scale_counts(0)[1].max(1);
+    ((earlier + own) * dtype.bytes() as u64).next_multiple_of(ALIGNMENT)
 }
 
 pub(super) fn factor_bytes(problem: &Problem) -> u64 {
     Matrix::FACTORS.iter().map(|&matrix| slot_bytes(problem, matrix)).sum()
+}
+
+/// One set's factors with only its packed A and gate filled in. Their lines repeat after a prime.
+fn packed_set(problem: &Problem, packing: Packing) -> Result<Vec<u8>> {
+    const DISTINCT_LINES: u64 = 251;
+    let (lines, random) =
+        (PackedLines::new(packing, problem.input(), problem.k)?, &mut Rng::with_seed(0));
+    let values =
+        (0..DISTINCT_LINES * problem.k).map(|_| draw_normal(problem.input(), random).re as f32);
+    let packed = lines.quantize(&Vec::from_iter(values))?;
+    let mut in_turn = packed.chunks(lines.line_bytes().max(1)).cycle();
+    let mut set = vec![0; factor_bytes(problem) as usize];
+    let gate_start = slot_bytes(problem, Matrix::A) + slot_bytes(problem, Matrix::B);
+    for (matrix, start) in [(Matrix::A, 0), (Matrix::Gate, gate_start)] {
+        let layout = problem.layout(matrix);
+        let count = if problem.has(matrix) { problem.entries(matrix) * problem.m } else { 0 };
+        for (index, line) in (0..count).zip(&mut in_turn) {
+            let offset = index / problem.m * layout.stride + index % problem.m * layout.ld;
+            set[(start + offset) as usize..][..line.len()].copy_from_slice(line);
+        }
+    }
+    Ok(set)
 }
 
 /// Random data that is kept from one problem to the next. Sets share the vectors, which are small.
@@ -38,6 +62,8 @@ pub(super) fn factor_bytes(problem: &Problem) -> u64 {
 pub(super) struct Inputs {
     /// Each set's A, B and gate.
     factors: Option<RandomData>,
+    /// The same again for A and the gate, if they are packed or of another type than B.
+    own_a: Option<RandomData>,
     /// Each set's C.
     addends: Option<RandomData>,
     /// A's bias, then the gate's.
@@ -78,7 +104,15 @@ impl Inputs {
                 Ok(())
             };
         let normal = RandomData::normal;
-        provide(&mut self.factors, normal, problem.input(), sets * factor_bytes(problem))?;
+        let bytes = sets * factor_bytes(problem);
+        provide(&mut self.factors, normal, problem.b.dtype, bytes)?;
+        self.own_a = None;
+        if let Some(packing) = problem.a.packing {
+            let set = packed_set(problem, packing)?;
+            self.own_a = Some(RandomData::repeating(stream, DType::I8, set, bytes as usize)?);
+        } else if problem.family().mixed {
+            provide(&mut self.own_a, normal, problem.input(), bytes)?;
+        }
         if problem.epilogue.reads_c {
             let bytes = sets * slot_bytes(problem, Matrix::C);
             provide(&mut self.addends, normal, problem.output, bytes)?;
@@ -93,19 +127,31 @@ impl Inputs {
         Ok(())
     }
 
+    fn data_of_a(&self) -> &Option<RandomData> {
+        if self.own_a.is_some() { &self.own_a } else { &self.factors }
+    }
+
+    /// The values of the packed line that is `offset` bytes past `address`, if A is packed.
+    fn packed_line(&self, problem: &Problem, address: u64, offset: u64) -> Option<Vec<f32>> {
+        let lines = PackedLines::new(problem.a.packing?, problem.input(), problem.k).ok()?;
+        lines
+            .dequantize(&self.own_a.as_ref()?.bytes_from(address, offset)[..lines.line_bytes()])
+            .ok()
+    }
+
     /// One set's operands, with D at `results` and any `aux` behind it.
     pub(super) fn operands(&self, workload: &Workload, set: u64, results: u64) -> Operands {
         let problem = &workload.problem;
         let start = |data: &Option<RandomData>| data.as_ref().map_or(0, RandomData::address);
-        let a = start(&self.factors) + set * factor_bytes(problem);
-        let b = a + slot_bytes(problem, Matrix::A);
+        let a = start(self.data_of_a()) + set * factor_bytes(problem);
+        let b = start(&self.factors) + set * factor_bytes(problem) + slot_bytes(problem, Matrix::A);
         let mut operands = Operands::new(a, b, results);
         (operands.alpha, operands.beta) = (workload.alpha.into(), workload.beta.into());
         [operands.ends, operands.gather, operands.scatter] =
             self.indices.each_ref().map(|buffer| buffer.as_ref().map_or(0, Buffer::address));
         operands.gate = match problem.epilogue.gating() {
             Gating::None => 0,
-            Gating::Separate => b + slot_bytes(problem, Matrix::B),
+            Gating::Separate => a + slot_bytes(problem, Matrix::A) + slot_bytes(problem, Matrix::B),
             Gating::Interleaved => a + problem.input().bytes() as u64,
         };
         if problem.epilogue.reads_c {
@@ -149,31 +195,37 @@ impl Inputs {
         let read = |data: &Option<RandomData>, address, index| {
             data.as_ref().map_or(Complex64::ZERO, |data| data.element(address, index))
         };
-        let element = |data, matrix, address, op, row: u64, column: u64| {
-            let layout = problem.layout(matrix);
+        let column_start = |matrix, column: u64| {
             let entry = if problem.entries(matrix) > 1 { span.entry as u64 } else { 0 };
+            entry * problem.layout(matrix).stride + column * problem.layout(matrix).ld
+        };
+        let element = |data, matrix, address, op, row: u64, column: u64| {
             let (row, column) = if op == Op::N { (row, column) } else { (column, row) };
-            let value = read(data, address, entry * layout.stride + column * layout.ld + row);
+            let value = read(data, address, column_start(matrix, column) + row);
             if op == Op::C { value.conj() } else { value }
         };
-        let scale = |scaling, address, start: u64, index| match scaling {
-            Scaling::None => Complex64::ONE,
-            Scaling::Tensor => read(&self.scales, address, start),
-            Scaling::Vector => read(&self.scales, address, start + index),
+        let scale = |side, address, start: u64, line, k| {
+            let strides = operands.scale_strides(problem, side);
+            let index = problem.scaling(side).index(line, k, strides);
+            index.map_or(Complex64::ONE, |index| read(&self.scales, address, start + index))
         };
         let row = if problem.epilogue.gating() == Gating::Interleaved { 2 * i } else { i };
         let product = |matrix, address, scales, bias| {
+            let packed = self.packed_line(problem, address, column_start(matrix, row));
             let term = |k| {
-                element(&self.factors, matrix, address, problem.a.op, row, k)
-                    * element(&self.factors, Matrix::B, operands.b, problem.b.op, k, source)
+                let a = match &packed {
+                    Some(line) => f64::from(line[k as usize]).into(),
+                    None => element(self.data_of_a(), matrix, address, problem.a.op, row, k),
+                };
+                a * element(&self.factors, Matrix::B, operands.b, problem.b.op, k, source)
+                    * scale(0, scales, scale_a_start, i, k)
+                    * scale(1, operands.scale_b, scale_b_start, j, k)
             };
-            let weight = workload.alpha
-                * scale(problem.a.scaling, scales, scale_a_start, i)
-                * scale(problem.b.scaling, operands.scale_b, scale_b_start, j);
             let bias = problem.epilogue.bias.map_or(Complex64::ZERO, |vector| {
                 read(&self.biases, bias, bias_start + if vector.axis == Axis::Row { i } else { j })
             });
-            weight * span.ranges[2].clone().map(|k| term(k as u64)).sum::<Complex64>() + bias
+            workload.alpha * span.ranges[2].clone().map(|k| term(k as u64)).sum::<Complex64>()
+                + bias
         };
         let activated = |x: Complex64| {
             Complex64::new(activate(problem.epilogue.activation, x.re, 0.0, 0.0).0, x.im)

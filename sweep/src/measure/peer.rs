@@ -54,6 +54,13 @@ impl Peer {
         if problem.groups().is_some() {
             return Err(Error::Refused(format!("{} is not timed on groups", self.name())));
         }
+        if problem.family().is_quantised() {
+            return Err(Error::Refused(format!(
+                "{} is not timed on {}",
+                self.name(),
+                problem.family()
+            )));
+        }
         let plan = match &self.0 {
             Library::CublasLt(library) => LibraryPlan::CublasLt(library.plan(problem, operands)?),
             Library::Rocblas(library) => LibraryPlan::Rocblas(library.plan(problem)?),

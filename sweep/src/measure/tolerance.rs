@@ -35,6 +35,8 @@ fn epsilon(dtype: DType) -> f64 {
         DType::F64 => f64::EPSILON,
         DType::F16 => 2f64.powi(-10),
         DType::Bf16 => 2f64.powi(-7),
+        DType::F8E4M3 | DType::F8E4M3Fnuz => 2f64.powi(-3),
+        DType::F8E5M2 | DType::F8E5M2Fnuz => 2f64.powi(-2),
         DType::I8 | DType::I32 => 0.0,
         _ => f32::EPSILON.into(),
     }
@@ -81,8 +83,15 @@ impl Tolerance {
         if epsilon(problem.output) == 0.0 && !is_whole {
             absolute += 1.0;
         }
-        let largest =
-            if problem.output == DType::F16 { half::f16::MAX.into() } else { f64::INFINITY };
+        let largest = match problem.output {
+            DType::F16 => half::f16::MAX.into(),
+            fp8 if fp8.is_fp8() => {
+                // Below the normal numbers, the step is the smallest of all values.
+                absolute += fp8.decode(&[1]).re;
+                fp8.nearest(f64::INFINITY)
+            }
+            _ => f64::INFINITY,
+        };
         Self { absolute, relative: 2.0 * epsilon(problem.output), largest }
     }
 

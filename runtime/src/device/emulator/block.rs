@@ -137,10 +137,10 @@ impl Program {
             let library = Library::new(path.as_os_str()).map_err(refused)?;
             let entry = *library.get::<Entry>(name).map_err(refused)?;
             let wanted =
-                library.get::<*const [u32; 4]>("macrotile_instruction").ok().map(|symbol| **symbol);
+                library.get::<*const [u32; 5]>("macrotile_instruction").ok().map(|symbol| **symbol);
             (library, entry, wanted)
         };
-        let unit = wanted.map(|[operand, shape @ ..]| {
+        let unit = wanted.map(|[operand, mixed, shape @ ..]| {
             let operand = DType::INPUTS.get(operand as usize).copied();
             let mut available =
                 operand.into_iter().flat_map(|operand| Instruction::available(arch, operand));
@@ -148,7 +148,7 @@ impl Program {
                 available.find(|found| found.shape == shape && Some(found.operand) == operand);
             let instruction = instruction
                 .ok_or(Error::Refused(format!("{arch} lacks the instruction of {name}")));
-            instruction.map(|instruction| MatrixUnit::new(instruction, arch))
+            instruction.map(|it| MatrixUnit::new(Instruction { mixed: mixed != 0, ..it }, arch))
         });
         Ok(Self {
             entry,

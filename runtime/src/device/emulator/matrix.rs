@@ -70,8 +70,8 @@ pub(super) struct MatrixUnit {
     arithmetic: Arithmetic,
     /// For A, B and D: lane by lane, each element's index in the row-major matrix.
     places: [Vec<u16>; 3],
-    /// The value of every code of an 8- or 16-bit float, as the instruction reads it.
-    values: Vec<f32>,
+    /// For A and B, the value of every code of an 8- or 16-bit float, as the instruction reads it.
+    values: [Vec<f32>; 2],
 }
 
 impl MatrixUnit {
@@ -91,9 +91,11 @@ impl MatrixUnit {
         let codes = if operand.bytes() <= 2 { 1u32 << (8 * operand.bytes()) } else { 0 };
         let flushed_below =
             if arithmetic.flushes(operand) { Arithmetic::smallest_normal(operand) } else { 0.0 };
-        let value =
-            |code: u32| flush(operand.decode(&code.to_le_bytes()).re as f32, flushed_below as f32);
-        Self { instruction, arithmetic, places, values: (0..codes).map(value).collect() }
+        let values = [operand, instruction.operand_b()].map(|dtype| {
+            let value = |code: u32| dtype.decode(&code.to_le_bytes()).re as f32;
+            (0..codes).map(|code| flush(value(code), flushed_below as f32)).collect()
+        });
+        Self { instruction, arithmetic, places, values }
     }
 
     /// Adds A B to every lane's sums.
@@ -102,7 +104,7 @@ impl MatrixUnit {
     /// Each lane's pointers must be to as many aligned elements as the instruction gives it.
     pub(super) unsafe fn multiply(&self, lanes: &[Registers]) -> Result<(), &'static str> {
         let Instruction { operand, shape, .. } = self.instruction;
-        let half = |code: u16| self.values[usize::from(code)];
+        let half = |side: usize, code: u16| self.values[side][usize::from(code)];
         // SAFETY: each arm names the operand's and the sums' true types.
         unsafe {
             match (self.arithmetic, operand) {
@@ -113,14 +115,14 @@ impl MatrixUnit {
                     add_product(shape, a, b, d);
                     d.iter_mut().for_each(|sum| *sum = flush(*sum, f32::MIN_POSITIVE));
                 }),
-                (_, DType::F64) => self.apply_ieee(lanes, |x: f64| x),
-                (_, DType::F32) => self.apply_ieee(lanes, |x: f32| x),
+                (_, DType::F64) => self.apply_ieee(lanes, |_, x: f64| x),
+                (_, DType::F32) => self.apply_ieee(lanes, |_, x: f32| x),
                 (_, DType::Tf32) => {
-                    self.apply_ieee(lanes, |bits: u32| f32::from_bits(bits & !0x1fff))
+                    self.apply_ieee(lanes, |_, bits: u32| f32::from_bits(bits & !0x1fff))
                 }
-                (_, DType::I8) => self.apply_ieee(lanes, |x: i8| Wrapping(i32::from(x))),
+                (_, DType::I8) => self.apply_ieee(lanes, |_, x: i8| Wrapping(i32::from(x))),
                 (_, DType::F16 | DType::Bf16) => self.apply_ieee(lanes, half),
-                _ => self.apply_ieee(lanes, |code: u8| self.values[usize::from(code)]),
+                _ => self.apply_ieee(lanes, |side, code: u8| self.values[side][usize::from(code)]),
             }
         }
     }
@@ -128,7 +130,7 @@ impl MatrixUnit {
     unsafe fn apply_ieee<Raw: Copy + PartialEq, Sum: Number>(
         &self,
         lanes: &[Registers],
-        widen: impl Fn(Raw) -> Sum,
+        widen: impl Fn(usize, Raw) -> Sum,
     ) -> Result<(), &'static str> {
         // SAFETY: passed on to the caller.
         unsafe { self.apply(lanes, widen, |a, b, d| add_product(self.instruction.shape, a, b, d)) }
@@ -138,7 +140,7 @@ impl MatrixUnit {
     unsafe fn apply<Raw: Copy + PartialEq, Sum: Number>(
         &self,
         lanes: &[Registers],
-        widen: impl Fn(Raw) -> Sum,
+        widen: impl Fn(usize, Raw) -> Sum,
         accumulate: impl FnOnce(&[Sum], &[Sum], &mut [Sum]),
     ) -> Result<(), &'static str> {
         let [m, n, k] = self.instruction.shape.map(|side| side as usize);
@@ -156,7 +158,7 @@ impl MatrixUnit {
             }
             for (lane, places) in lanes.iter().zip(self.places[side].chunks_exact(count)) {
                 for (&raw, &place) in held(lane).iter().zip(places) {
-                    matrix[usize::from(place) % MAX_ELEMENTS] = widen(raw);
+                    matrix[usize::from(place) % MAX_ELEMENTS] = widen(side, raw);
                 }
             }
         }

@@ -6,16 +6,16 @@ use crate::call::array::{RawArray, offsets};
 
 /// Where an array's elements are, and where they go. Elements that several indices share, through
 /// a broadcast or overlapping windows, stay shared.
-pub struct Packing {
-    /// The array's strides once it is packed.
+pub struct Compaction {
+    /// The array's strides once it is compact.
     pub strides: Vec<i64>,
-    /// The length and host stride of each level of the packed order. The first is contiguous.
+    /// The length and host stride of each level of the compact order. The first is contiguous.
     levels: Vec<(u64, [i64; 1])>,
     address: u64,
     element_bytes: usize,
 }
 
-impl Packing {
+impl Compaction {
     /// No stride may be negative.
     pub fn of(array: &RawArray) -> Self {
         let mut axes: Vec<_> = (0..array.shape.len())
@@ -26,18 +26,18 @@ impl Packing {
         let mut strides = array.strides.clone();
         let mut levels = Vec::new();
         // The outermost level so far.
-        let (mut length, mut host_stride, mut packed_stride) = (1, 1, 1);
+        let (mut length, mut host_stride, mut compact_stride) = (1, 1, 1);
         for axis in axes {
             let (side, stride) = (array.shape[axis] as i64, array.strides[axis]);
             let steps = stride / host_stride;
             if stride % host_stride == 0 && steps <= length {
                 // The axis continues that level without a gap.
                 length += (side - 1) * steps;
-                strides[axis] = packed_stride * steps;
+                strides[axis] = compact_stride * steps;
             } else {
                 levels.push((length as u64, [host_stride]));
-                (length, host_stride, packed_stride) = (side, stride, packed_stride * length);
-                strides[axis] = packed_stride;
+                (length, host_stride, compact_stride) = (side, stride, compact_stride * length);
+                strides[axis] = compact_stride;
             }
         }
         levels.push((length as u64, [host_stride]));
@@ -47,12 +47,12 @@ impl Packing {
         Self { strides, levels, address: array.address, element_bytes: array.dtype.bytes() }
     }
 
-    /// The packed size.
+    /// The compact size.
     pub fn bytes(&self) -> usize {
         self.levels.iter().map(|level| level.0 as usize).product::<usize>() * self.element_bytes
     }
 
-    /// The contiguous runs of host memory that make up the packed array, in order.
+    /// The contiguous runs of host memory that make up the compact array, in order.
     ///
     /// # Safety
     /// The array must be in host memory, and outlive the runs.
