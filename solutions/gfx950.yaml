@@ -212,3 +212,11 @@ solutions:
     occupancy: 2
     stream_k: [false, true]
     guarded: true
+
+  # Block scales on the matrix unit's own fp8. A deep tile scales its sums less often.
+  - type: [f8e4m3, f8e5m2]
+    trans: TN
+    quantisation: blocks
+    macro_tile: [[128, 128, 128], [64, 64, 128], [64, 16, 128]]
+    stream_k: [false, true]
+    guarded: true

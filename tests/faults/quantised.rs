@@ -103,12 +103,14 @@ fn number(format: WeightFormat, code: u8, zero_point: u8) -> f32 {
 #[test]
 fn every_code_of_every_format_has_its_defined_value() {
     let k = 72;
-    for (format, input) in WeightFormat::ALL.into_iter().zip(["bf16", "f16"].into_iter().cycle()) {
+    for (format, input) in WeightFormat::ALL.into_iter().flat_map(|it| [(it, "bf16"), (it, "f16")])
+    {
         let (family, packing) =
             (packed(&format!("{input} TN f32"), format), Packing::new(format, Some(32)).unwrap());
         let (groups, lines) = (3, PackedLines::new(packing, family.input, k as u64).unwrap());
         let codes = Vec::from_iter((0..256 * k).map(|at| (at / k % (1 << format.bits())) as u8));
         let scales = Vec::from_iter((0..256 * groups).map(|at| match format {
+            WeightFormat::Mxfp4 if input == "f16" => 2f32.powi(at as i32 / 32 - 12),
             WeightFormat::Mxfp4 => 2f32.powi(at as i32 / 4 - 100),
             _ => family.input.nearest(0.25 + at as f64 / 100.0) as f32,
         }));

@@ -71,11 +71,14 @@ template <class Side> class Loader {
     }
 
     MT_DEVICE Line decode(Words<load_bytes> codes, u32 round) const {
-        constexpr u32 word_codes = 32 / bits;
+        constexpr u32 word_pairs = 16 / bits;
         const GroupHeader<Input> header(Words<4>{headers.held[round]}[0]);
         Array<Staged, Side::vector> staged;
-        MT_UNROLLED_FOR (u32 i = 0; i < Side::vector; ++i)
-            staged[i] = convert<Staged>(header.decode(codes[i / word_codes], i % word_codes));
+        MT_UNROLLED_FOR (u32 pair = 0; pair < Side::vector / 2; ++pair) {
+            const auto values = header.decode(codes[pair / word_pairs], pair % word_pairs);
+            MT_UNROLLED_FOR (u32 i = 0; i < 2; ++i)
+                staged[2 * pair + i] = convert<Staged>(values[i]);
+        }
         return finished(bit_cast<Line>(staged));
     }
 

@@ -7,32 +7,63 @@
 using Packed = Config::Packed;
 template <class Side> constexpr bool is_packed = same<Side, Config::A> && Packed::bits > 0;
 
-// What the codes of a group share.
-template <class Weight> struct GroupHeader {
-    f32 scale, zero_point = Packed::bits == 4 ? 8 : 0;
+// What the codes of a group share, and how they become values of the type `Weight`.
+template <class Weight> class GroupHeader {
+    static constexpr u32 both_halves = 0x00010001;
+    u32 bits;
 
-    MT_DEVICE explicit GroupHeader(u32 bits) {
-        if constexpr (!Packed::floats) {
-            scale = value_of(Weight{u16(bits)});
-            if constexpr (Packed::zero_points) zero_point = value_of(Weight{u16(bits >> 16)});
-        } else if constexpr (Packed::bits == 8) {
-            scale = bit_cast<f32>(bits);
-        } else {
-            // An f32's exponent. One more bit makes 0 mean 2^-127, and 255 a NaN.
-            scale = bit_cast<f32>(bits << 23 | (bits == 0 || bits == 255 ? 1 << 22 : 0));
-        }
+    // The low and the high half of the result have the codes of a word's `pair`th two k.
+    MT_DEVICE static u32 nibbles(u32 word, u32 pair, u32 mask) {
+        return word >> 4 * pair & mask * both_halves;
     }
 
-    // The value of a word's `i`th code along k.
-    MT_DEVICE Weight decode(u32 word, u32 i) const {
-        const u32 nibble = word >> (i % 2 * 16 + i / 2 * 4) & 15;
-        const u8 byte = word >> i % 4 * 8;
-        f32 number;
-        if constexpr (!Packed::floats) number = Packed::bits == 4 ? nibble - zero_point : i8(byte);
-        else if constexpr (Packed::bits == 8) number = staged_value(f8e4m3{byte});
+    MT_DEVICE f32 zero_point() const {
+        return Packed::zero_points ? value_of(Weight{u16(bits >> 16)}) : Packed::bits == 4 ? 8 : 0;
+    }
+
+    MT_DEVICE f32 scale() const {
+        if constexpr (!Packed::floats) return value_of(Weight{u16(bits)});
+        // An f32's exponent. One more bit makes 0 mean 2^-127, and 255 a NaN.
+        if constexpr (Packed::bits == 4)
+            return bit_cast<f32>(bits << 23 | (bits == 0 || bits == 255 ? 1 << 22 : 0));
+        return bit_cast<f32>(bits << 1 > 0xff000000 ? 0x7fc00000 : bits);
+    }
+
+    // What the first or the `second` code of a pair stands for, before the scale.
+    MT_DEVICE f32 number(u32 word, u32 pair, u32 second) const {
+        const u8 byte = word >> 8 * (2 * pair + second);
+        if constexpr (Packed::bits == 8)
+            return Packed::floats ? staged_value(f8e4m3{byte}) : i8(byte);
+        if constexpr (!Packed::floats)
+            return u16(nibbles(word, pair, 15) >> 16 * second) - zero_point();
         // e2m1's bits go to the bottom of f16's range, subnormals included.
-        else number = half_to_single((nibble & 8) << 12 | (nibble & 7) << 9) * 0x1p14f;
-        return convert<Weight>(number * scale);
+        const u32 halves = nibbles(word, pair, 8) << 12 | nibbles(word, pair, 7) << 9;
+        return half_to_single(halves >> 16 * second) * 0x1p14f;
+    }
+
+  public:
+    MT_DEVICE explicit GroupHeader(u32 bits) : bits(bits) {}
+
+    // The values of a word's `pair`th two codes along k.
+    MT_DEVICE Array<Weight, 2> decode(u32 word, u32 pair) const {
+        using Pair = Array<Weight, 2>;
+        if constexpr (same<Weight, f16> && !Packed::floats) {
+            // In the fraction of 1024, an unsigned code adds its own value. So no code is
+            // converted.
+            constexpr u32 base = 0x6400, first_bytes = 0x05010500;
+            const u32 raised = Packed::bits == 4 ? nibbles(word, pair, 15) | base * both_halves
+                                                 : pick_bytes(word ^ 0x80808080, base,
+                                                              first_bytes + 2 * pair * both_halves);
+            const u32 zero = base + (Packed::bits == 4 ? u32(zero_point()) : 128);
+            return bit_cast<Pair>(
+                scaled_differences(raised, zero * both_halves, u16(bits) * both_halves));
+        }
+        const f32 low = number(word, pair, 0) * scale(), high = number(word, pair, 1) * scale();
+        if constexpr (same<Weight, f16>) return {convert<f16>(low), convert<f16>(high)};
+        // bf16 holds every value of MXFP4, so those need no rounding.
+        else if constexpr (Packed::floats && Packed::bits == 4)
+            return bit_cast<Pair>(pick_bytes(bit_cast<u32>(low), bit_cast<u32>(high), 0x07060302));
+        else return bit_cast<Pair>(pair_to_bfloats(low, high));
     }
 };
 

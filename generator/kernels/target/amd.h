@@ -161,6 +161,17 @@ MT_DEVICE u32 pick_bytes(u32 low, u32 high, u32 choice) {
 MT_DEVICE f32 half_to_single(u16 bits) { return bit_cast<_Float16>(bits); }
 MT_DEVICE u16 single_to_half(f32 x) { return bit_cast<u16>(_Float16(x)); }
 MT_DEVICE u16 single_to_bfloat(f32 x) { return round_bits<16>(x); }
+// Two bf16 in one word. A NaN's low half must be zeros, which it is after arithmetic here if it
+// was before, and then rounding leaves it a NaN.
+MT_DEVICE u32 pair_to_bfloats(f32 low, f32 high) {
+    const auto raised = [](u32 bits) { return bits + 0x7fff + (bits >> 16 & 1); };
+    return pick_bytes(raised(bit_cast<u32>(low)), raised(bit_cast<u32>(high)), 0x07060302);
+}
+// (x - y) z, for pairs of f16.
+MT_DEVICE u32 scaled_differences(u32 x, u32 y, u32 z) {
+    using Pair = Vector<_Float16, 2>;
+    return bit_cast<u32>((bit_cast<Pair>(x) - bit_cast<Pair>(y)) * bit_cast<Pair>(z));
+}
 MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return __builtin_fmaf(x, y, z); }
 MT_DEVICE f64 multiply_add(f64 x, f64 y, f64 z) { return __builtin_fma(x, y, z); }
 // The factors are i8 values. A 24-bit multiplication is four times as fast as a 32-bit one.

@@ -97,6 +97,19 @@ MT_DEVICE u16 single_to_half(f32 x) {
 }
 
 MT_DEVICE u16 single_to_bfloat(f32 x) { return round_bits<16>(x); }
+// As on AMD, this has no test for a NaN.
+MT_DEVICE u32 pair_to_bfloats(f32 low, f32 high) {
+    const auto rounded = [](u32 bits) { return (bits + 0x7fff + (bits >> 16 & 1)) >> 16; };
+    return rounded(bit_cast<u32>(high)) << 16 | rounded(bit_cast<u32>(low));
+}
+MT_DEVICE u32 scaled_differences(u32 x, u32 y, u32 z) {
+    const auto one = [&](u32 shift) -> u32 {
+        const u16 difference =
+            single_to_half(half_to_single(x >> shift) - half_to_single(y >> shift));
+        return single_to_half(half_to_single(difference) * half_to_single(z >> shift));
+    };
+    return one(16) << 16 | one(0);
+}
 MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return x * y + z; }
 MT_DEVICE f64 multiply_add(f64 x, f64 y, f64 z) { return x * y + z; }
 MT_DEVICE i32 multiply_add(i32 x, i32 y, i32 z) { return x * y + z; }

@@ -176,9 +176,9 @@ template <bool Transposed> MT_DEVICE void store_matrices(u32 row_address, const 
 }
 
 template <bool Brain> MT_DEVICE u32 pack_halves(f32 low, f32 high) {
+    if constexpr (Brain) return pair_to_bfloats(low, high);
     u32 pair;
-    if constexpr (Brain) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
 

@@ -130,6 +130,24 @@ MT_DEVICE u16 single_to_bfloat(f32 x) {
 #endif
 }
 
+// Two bf16 in one word.
+MT_DEVICE u32 pair_to_bfloats(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+    u32 bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+#else
+    return round_bits<16>(high) << 16 | round_bits<16>(low);
+#endif
+}
+
+// (x - y) z, for pairs of f16.
+MT_DEVICE u32 scaled_differences(u32 x, u32 y, u32 z) {
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(z));
+    return x;
+}
+
 MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return fmaf(x, y, z); }
 MT_DEVICE i32 multiply_add(i32 x, i32 y, i32 z) { return x * y + z; }
 MT_DEVICE f64 multiply_add(f64 x, f64 y, f64 z) { return fma(x, y, z); }

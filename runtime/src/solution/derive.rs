@@ -401,7 +401,7 @@ fn check_ranges(given: &Parameters) -> Result<(), Refusal> {
     };
     within("macro_tile", Some(&given.macro_tile), 1024)?;
     within("waves", given.waves.as_ref().map(|waves| &waves[..]), 32)?;
-    within("vector_width", given.vector_width.as_ref().map(|widths| &widths[..]), 16)?;
+    within("vector_width", given.vector_width.as_ref().map(|widths| &widths[..]), 32)?;
     within("cluster", given.cluster.as_ref().map(|cluster| &cluster[..]), 4)?;
     within("multiples", given.multiples.as_ref().map(|sizes| &sizes[..]), NO_MAX[0])?;
     within("stages", Some(given.stages.as_slice()), 16)?;
