@@ -307,7 +307,7 @@ fn check_matrix(
 
 fn read_factor(name: &'static str, matrix: &RawMatrix) -> Result<(Op, Layout)> {
     if let Some(packing) = matrix.packing {
-        let rule = "a packed weight's stride along k is 1";
+        let rule = "a packed weight's lines must run along k";
         return matrix.read_packed(packing).ok_or_else(|| Error::argument(name, rule));
     }
     let order = matrix.likely_order();

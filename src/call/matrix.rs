@@ -122,7 +122,9 @@ impl RawMatrix {
         let ([lines, k], [pitch, along_k]) = (self.sides, self.strides);
         let ld = if lines <= 1 || k == 0 { packing.line_bytes(k).max(1) } else { pitch };
         let layout = Layout { ld, stride: self.batch_stride, alignment: Packing::ALIGNMENT };
-        (lines == 0 || k <= 1 || along_k == 1).then_some((Op::T, layout))
+        let runs_along_k =
+            self.order != Some(Order::ColumnMajor) && (lines == 0 || k <= 1 || along_k == 1);
+        runs_along_k.then_some((Op::T, layout))
     }
 
     /// The matrix of twice the rows that it and `other` would make, if their rows alternated.

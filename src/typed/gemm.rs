@@ -1,21 +1,21 @@
 //! One GEMM on device views.
 
-use macrotile_runtime::{
-    Activation, Axis, Batching, Coefficient, Complex64, Cut, DType, Error, Matrix, Result, fork,
-};
+use macrotile_runtime::{Activation, Axis, Batching, Cut, DType, Error, Matrix, Result, fork};
 
 use crate::{
     call::{
         gemm::RawGemm,
         launch::gemm_with_allocator,
         matrix::RawMatrix,
-        terms::{Bias, RawGate, RawGroups, Scale, Side},
+        terms::{RawGate, RawGroups, Side},
     },
     typed::{
         element::{Element, Scalar},
         groups::{GroupIndices, Indices},
+        input::Input,
         pointers::PointerTable,
-        queue::{DeviceVec, Memory, Queue},
+        queue::{DeviceVec, Queue},
+        terms::{Terms, Vector, Weight},
         view::View,
     },
 };
@@ -25,99 +25,59 @@ use crate::{
 /// If D is a batch, each input is a batch of the same count, or one matrix that all entries share.
 #[must_use = "nothing happens until `run`"]
 pub struct Gemm<'a, I, O> {
-    a: View<&'a DeviceVec<I>>,
-    b: View<&'a DeviceVec<I>>,
+    a: Input<'a, I>,
+    b: Input<'a, I>,
     c: Option<View<&'a DeviceVec<O>>>,
     d: View<&'a mut DeviceVec<O>>,
-    gate: Option<(Side, View<&'a DeviceVec<I>>)>,
+    gate: Option<(Side, Input<'a, I>)>,
     aux: Option<View<&'a mut DeviceVec<O>>>,
+    amax: Option<&'a mut DeviceVec<f32>>,
     terms: Terms<'a>,
     groups: GroupIndices<'a>,
     tf32: bool,
 }
 
-/// All of the epilogue that is not a matrix.
-struct Terms<'a> {
-    alpha: Weight<'a>,
-    beta: Weight<'a>,
-    bias: Option<(Axis, Vector<'a>)>,
-    gate_bias: Option<Vector<'a>>,
-    activation: Activation,
-    scale_a: Option<Vector<'a>>,
-    scale_b: Option<Vector<'a>>,
-    gate_scale: Option<Vector<'a>>,
-    /// For A's scales and for B's, whether each group has its own.
-    scales_per_group: [bool; 2],
-}
-
-/// Alpha or beta.
-#[derive(Clone, Copy)]
-enum Weight<'a> {
-    Host(Complex64),
-    Device(Vector<'a>),
-}
-
-/// A [`DeviceVec`] of any type.
-#[derive(Clone, Copy)]
-struct Vector<'a> {
-    memory: &'a Memory,
-    address: u64,
-    len: u64,
-    dtype: DType,
-}
-
 impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
-    /// D = A B.
+    /// D = A B. Packed weights may be A if D is column-major, and B if it is row-major.
     pub fn new(
-        a: View<&'a DeviceVec<I>>,
-        b: View<&'a DeviceVec<I>>,
+        a: impl Into<Input<'a, I>>,
+        b: impl Into<Input<'a, I>>,
         d: View<&'a mut DeviceVec<O>>,
     ) -> Self {
-        let terms = Terms {
-            alpha: Weight::Host(1.0.into()),
-            beta: Weight::Host(0.0.into()),
-            bias: None,
-            gate_bias: None,
-            activation: Activation::None,
-            scale_a: None,
-            scale_b: None,
-            gate_scale: None,
-            scales_per_group: [false; 2],
-        };
-        Self {
-            a,
-            b,
-            c: None,
-            d,
-            gate: None,
-            aux: None,
-            terms,
-            groups: GroupIndices::default(),
-            tf32: false,
-        }
+        let (c, gate, aux, amax, terms, groups, tf32) = Default::default();
+        Self { a: a.into(), b: b.into(), c, d, gate, aux, amax, terms, groups, tf32 }
+    }
+
+    /// The same for an A of e4m3 and a B of e5m2, or the reverse.
+    pub fn mixed<J: Element>(
+        a: View<&'a DeviceVec<I>>,
+        b: View<&'a DeviceVec<J>>,
+        d: View<&'a mut DeviceVec<O>>,
+    ) -> Self {
+        Self::new(a, Input::from(b).cast(), d)
     }
 
     /// Scales the product. With 0, A and B are not read.
     pub fn alpha(mut self, alpha: impl Scalar) -> Self {
-        self.terms.alpha = Weight::Host(alpha.widen());
+        self.terms.alpha = Some(Weight::Host(alpha.widen()));
         self
     }
 
     /// Takes alpha from one element on the device: an `f32`, or an `I` if that is wider.
     pub fn alpha_on_device(mut self, alpha: &'a DeviceVec<impl Element>) -> Self {
-        self.terms.alpha = Weight::Device(Vector::of(alpha));
+        self.terms.alpha = Some(Weight::Device(Vector::of(alpha)));
         self
     }
 
     /// Adds this multiple of what D holds now.
     pub fn beta(mut self, beta: impl Scalar) -> Self {
-        (self.terms.beta, self.c) = (Weight::Host(beta.widen()), None);
+        (self.terms.beta, self.c) = (Some(Weight::Host(beta.widen())), None);
         self
     }
 
     /// The same for beta. C is D, unless an earlier [`plus`](Self::plus) named it.
     pub fn beta_on_device(mut self, beta: &'a DeviceVec<impl Element>) -> Self {
-        self.terms.beta = Weight::Device(Vector::of(beta));
+        self.terms.beta = Some(Weight::Device(Vector::of(beta)));
         self
     }
 
@@ -156,16 +116,46 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
         self
     }
 
+    /// For 8-bit floats, scales each block of 128 k. A's scales are `ceil(k / 128)` wide, and B's
+    /// that tall. Their other side has a scale for each row of A or column of B, or for each 128 of
+    /// them. With groups, either may be a batch.
+    pub fn block_scales(
+        mut self,
+        of_a: View<&'a DeviceVec<f32>>,
+        of_b: View<&'a DeviceVec<f32>>,
+    ) -> Self {
+        [self.terms.scale_a, self.terms.scale_b] =
+            [of_a, of_b].map(|view| Some(Vector::of_blocks(&view)));
+        self
+    }
+
+    /// The gate's block scales, which lie as its factor's do.
+    pub fn gate_block_scales(mut self, scales: View<&'a DeviceVec<f32>>) -> Self {
+        self.terms.gate_scale = Some(Vector::of_blocks(&scales));
+        self
+    }
+
+    /// For a D of 8-bit floats, multiplies each result by one element before it is rounded.
+    pub fn scale_d(mut self, scale: &'a DeviceVec<f32>) -> Self {
+        self.terms.scale_d = Some(Vector::of(scale));
+        self
+    }
+
+    /// Likewise, writes the largest magnitude of any result before that scale to one element.
+    pub fn amax(self, amax: &'a mut DeviceVec<f32>) -> Self {
+        Self { amax: Some(amax), ..self }
+    }
+
     /// Makes a column-major D activation(gate B) times A B, element by element. The gate has A's
     /// sides and order.
-    pub fn gate_a(self, gate: View<&'a DeviceVec<I>>) -> Self {
-        Self { gate: Some((Side::A, gate)), ..self }
+    pub fn gate_a(self, gate: impl Into<Input<'a, I>>) -> Self {
+        Self { gate: Some((Side::A, gate.into())), ..self }
     }
 
     /// Makes a row-major D activation(A gate) times A B, element by element. The gate has B's sides
     /// and order.
-    pub fn gate_b(self, gate: View<&'a DeviceVec<I>>) -> Self {
-        Self { gate: Some((Side::B, gate)), ..self }
+    pub fn gate_b<J>(self, gate: impl Into<Input<'a, J>>) -> Self {
+        Self { gate: Some((Side::B, gate.into().cast())), ..self }
     }
 
     /// The bias of the gate's product, which has the other bias's type and axis.
@@ -226,13 +216,14 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
         let (context, stream) = (queue.context(), &queue.stream);
         let factors = [&self.a, &self.b].into_iter().chain(self.gate.iter().map(|gate| &gate.1));
         factors
-            .map(|view| &view.storage.memory)
+            .map(|input| input.view.storage)
             .chain(self.c.iter().map(|c| &c.storage.memory))
             .chain(self.terms.vectors().map(|vector| vector.memory))
             .try_for_each(|memory| memory.before_read(stream))?;
         for result in [&mut self.d].into_iter().chain(&mut self.aux) {
             result.storage.memory.before_write(stream)?;
         }
+        self.amax.iter_mut().try_for_each(|amax| amax.memory.before_write(stream))?;
 
         let scratch = &mut *queue.scratch.lock();
         let (mut problem, mut operands) = gemm.lower()?;
@@ -247,14 +238,16 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
     }
 
     fn describe(&self) -> Result<RawGemm> {
-        let factor = |view: &View<&DeviceVec<I>>| RawMatrix {
-            dtype: if self.tf32 { DType::Tf32 } else { I::DTYPE },
-            ..view.raw::<I>(view.storage.address())
+        let factor = |&Input { matrix, .. }: &Input<I>| match matrix.dtype {
+            DType::F32 if self.tf32 => RawMatrix { dtype: DType::Tf32, ..matrix },
+            _ => matrix,
         };
+        let amax = self.amax.as_ref().map(|amax| Vector::of(amax).address("amax", 1, DType::F32));
         let result = |view: &View<&mut DeviceVec<O>>| view.raw::<O>(view.storage.address());
         let (d, (batch, batching)) = (result(&self.d), self.batch()?);
         self.terms.complete(RawGemm {
             c: self.c.as_ref().map_or(d, |c| c.raw::<O>(c.storage.address())),
+            amax: amax.transpose()?.unwrap_or(0),
             batch: batch as u64,
             batching,
             gate: self
@@ -273,10 +266,10 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
         }
         let batch = self.d.entries().unwrap_or(1);
         let counts = [
-            (Matrix::A, self.a.entries()),
-            (Matrix::B, self.b.entries()),
+            (Matrix::A, self.a.view.entries()),
+            (Matrix::B, self.b.view.entries()),
             (Matrix::C, self.c.as_ref().and_then(View::entries)),
-            (Matrix::Gate, self.gate.as_ref().and_then(|gate| gate.1.entries())),
+            (Matrix::Gate, self.gate.as_ref().and_then(|gate| gate.1.view.entries())),
             (Matrix::Aux, self.aux.as_ref().map(|aux| aux.entries().unwrap_or(1))),
         ];
         for (matrix, count) in counts {
@@ -300,11 +293,11 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
         let gate = self.gate.as_ref();
         let gated = if gate.is_some_and(|gate| gate.0 == Side::B) { Matrix::B } else { Matrix::A };
         let counts = [
-            (Matrix::A, Matrix::A, self.a.entries()),
-            (Matrix::B, Matrix::B, self.b.entries()),
+            (Matrix::A, Matrix::A, self.a.view.entries()),
+            (Matrix::B, Matrix::B, self.b.view.entries()),
             (Matrix::C, Matrix::D, self.c.as_ref().and_then(View::entries)),
             (Matrix::D, Matrix::D, self.d.entries()),
-            (Matrix::Gate, gated, gate.and_then(|gate| gate.1.entries())),
+            (Matrix::Gate, gated, gate.and_then(|gate| gate.1.view.entries())),
             (Matrix::Aux, Matrix::D, self.aux.as_ref().and_then(View::entries)),
         ];
         for ((matrix, like, count), offsets) in counts.into_iter().zip(self.offsets()) {
@@ -326,9 +319,9 @@ impl<'a, I: Element, O: Element> Gemm<'a, I, O> {
     /// The offsets of each [`Matrix`], if its view has any.
     fn offsets(&self) -> [Option<&[usize]>; 6] {
         let c = self.c.as_ref().map_or(self.d.offsets(), View::offsets);
-        let gate = self.gate.as_ref().and_then(|gate| gate.1.offsets());
+        let gate = self.gate.as_ref().and_then(|gate| gate.1.view.offsets());
         let aux = self.aux.as_ref().and_then(View::offsets);
-        [self.a.offsets(), self.b.offsets(), c, self.d.offsets(), gate, aux]
+        [self.a.view.offsets(), self.b.view.offsets(), c, self.d.offsets(), gate, aux]
     }
 }
 
@@ -336,93 +329,5 @@ impl Gemm<'_, f32, f32> {
     /// Allows rounding A and B to tf32.
     pub fn tf32(self) -> Self {
         Self { tf32: true, ..self }
-    }
-}
-
-impl<'a> Terms<'a> {
-    fn vectors(&self) -> impl Iterator<Item = Vector<'a>> {
-        let [alpha, beta] = [self.alpha, self.beta].map(|weight| match weight {
-            Weight::Host(_) => None,
-            Weight::Device(vector) => Some(vector),
-        });
-        let bias = self.bias.map(|bias| bias.1);
-        [alpha, beta, bias, self.gate_bias, self.scale_a, self.scale_b, self.gate_scale]
-            .into_iter()
-            .flatten()
-    }
-
-    /// Adds these terms to a GEMM of matrices, once each has the length and type that it must.
-    fn complete(&self, gemm: RawGemm) -> Result<RawGemm> {
-        let weight = |name, weight| match weight {
-            Weight::Host(value) => Ok(Coefficient::Host(value)),
-            Weight::Device(vector) => {
-                vector.address(name, 1, gemm.a.dtype.compute().scalar()).map(Coefficient::Device)
-            }
-        };
-        let (axis, bias_dtype) =
-            self.bias.map_or((Axis::Row, gemm.bias_dtype), |(axis, bias)| (axis, bias.dtype));
-        let groups = if gemm.groups.is_some() { gemm.batch } else { 1 };
-        let side = gemm.d.sides[axis as usize];
-        let is_shared = self.bias.is_none_or(|(_, bias)| bias.len == side);
-        let (bias_len, bias_stride) =
-            if is_shared { (side, 0) } else { (side.saturating_mul(groups), side) };
-        let bias = |name, bias: Option<Vector>| match bias {
-            None => Ok(Bias::None),
-            Some(vector) => vector
-                .address(name, bias_len, bias_dtype)
-                .map(|address| Bias::new(Some(axis), address)),
-        };
-        let sets = self.scales_per_group.map(|has_own| if has_own { groups } else { 1 });
-        let scale = |name, scale: Option<Vector>, side: usize| match scale {
-            None => Ok(Scale::None),
-            Some(vector) if vector.len == sets[side] => Ok(Scale::PerTensor(vector.address)),
-            Some(vector) => vector
-                .address(name, gemm.d.sides[side].saturating_mul(sets[side]), DType::F32)
-                .map(Scale::PerRow),
-        };
-        let scale_strides = [0, 1].map(|side| match [self.scale_a, self.scale_b][side] {
-            Some(vector) if sets[side] > 1 => vector.len / sets[side],
-            _ => 0,
-        });
-        if self.gate_bias.is_some() && self.bias.is_none() {
-            return Err(Error::argument("bias", "with a gate_bias, it is needed too"));
-        }
-        let gates_b = gemm.gate.is_some_and(|gate| gate.side == Side::B);
-        Ok(RawGemm {
-            alpha: weight("alpha", self.alpha)?,
-            beta: weight("beta", self.beta)?,
-            bias: bias("bias", self.bias.map(|bias| bias.1))?,
-            gate_bias: bias("gate_bias", self.gate_bias)?,
-            bias_dtype,
-            activation: self.activation,
-            scale_a: scale("scale_a", self.scale_a, 0)?,
-            scale_b: scale("scale_b", self.scale_b, 1)?,
-            gate_scale: scale("gate_scale", self.gate_scale, usize::from(gates_b))?,
-            groups: gemm.groups.map(|groups| RawGroups { bias_stride, scale_strides, ..groups }),
-            ..gemm
-        })
-    }
-}
-
-impl<'a> Vector<'a> {
-    fn of<T: Element>(vec: &'a DeviceVec<T>) -> Self {
-        Self { memory: &vec.memory, address: vec.address(), len: vec.len() as u64, dtype: T::DTYPE }
-    }
-
-    /// Its address, if it has this length and type.
-    fn address(&self, name: &'static str, len: u64, dtype: DType) -> Result<u64> {
-        if self.len != len {
-            return Err(Error::argument(
-                name,
-                format!("it has {} values, and needs {len}", self.len),
-            ));
-        }
-        if self.dtype != dtype {
-            return Err(Error::argument(
-                name,
-                format!("it is {}, and must be {dtype}", self.dtype),
-            ));
-        }
-        Ok(self.address)
     }
 }

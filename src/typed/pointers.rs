@@ -22,8 +22,9 @@ impl PointerTable {
             (0..gemm.batch).map(move |entry| {
                 let strided = entry.wrapping_mul(matrix.batch_stride);
                 let offset = offsets.map_or(strided, |offsets| offsets[entry as usize] as u64);
+                let unit = if matrix.packing.is_some() { 1 } else { matrix.dtype.bytes() as u64 };
                 // This wraps only for an empty input, which is never read.
-                matrix.address.wrapping_add(offset.wrapping_mul(matrix.dtype.bytes() as u64))
+                matrix.address.wrapping_add(offset.wrapping_mul(unit))
             })
         });
         Self { addresses: addresses.collect(), entries: gemm.batch as usize }

@@ -74,6 +74,14 @@ impl Shape {
         Self { conjugate: !self.conjugate, ..self.transposed() }
     }
 
+    /// The axis along which it is contiguous, if it is made of whole lines of this length.
+    pub(super) fn axis_of_lines(&self, length: usize) -> Option<usize> {
+        let axis = usize::from(self.row_major);
+        let distances = [self.ld, self.offset, self.batch.map_or(0, |batch| batch.1)];
+        let is_whole = distances.iter().all(|distance| distance.is_multiple_of(length));
+        (is_whole && self.step == 1 && self.sides[axis] == length).then_some(axis)
+    }
+
     fn strides(&self) -> [usize; 2] {
         if self.row_major { [self.ld, self.step] } else { [self.step, self.ld] }
     }
@@ -108,7 +116,7 @@ pub struct View<S> {
 }
 
 impl<S> View<S> {
-    fn new(storage: S, len: usize, shape: Shape) -> Result<Self> {
+    pub(super) fn new(storage: S, len: usize, shape: Shape) -> Result<Self> {
         shape.check_bounds(0, len).map(|()| Self { storage, len, shape, offsets: None })
     }
 
@@ -119,6 +127,12 @@ impl<S> View<S> {
         }
         self.shape.check_bounds(offsets.iter().copied().max().unwrap_or(0), self.len)?;
         Ok(Self { offsets: Some(offsets.to_vec()), ..self })
+    }
+
+    /// The same view, with its storage known by another name.
+    pub(super) fn map<Other>(self, rename: impl FnOnce(S) -> Other) -> View<Other> {
+        let Self { storage, len, shape, offsets } = self;
+        View { storage: rename(storage), len, shape, offsets }
     }
 
     /// The number of entries, if it is a batch.

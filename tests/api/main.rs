@@ -5,6 +5,7 @@ mod groups;
 mod host;
 mod invariant;
 mod lazy;
+mod quantised;
 mod start;
 mod typed;
 
