@@ -75,7 +75,7 @@ template <u32 Matrices, u32 Rows, u32 Columns> class BlockScales {
             const u32 first_row = i / atoms * Rows + row + i % atoms * Config::atom_m;
             MT_UNROLLED_FOR (u32 j = 0; j < Config::atoms_n; ++j) {
                 const u32 first_column = Matrices * Rows + column + j * Config::atom_n;
-                Accumulator &total = totals[j][i].part[0], &sum = sums[j][i].part[0];
+                auto &total = totals[j][i].part[0], &sum = sums[j][i].part[0];
                 MT_UNROLLED_FOR (u32 e = 0; e < Config::atom_sums; ++e) {
                     const f32 both = scale(first_row + sum_row(lane, e)) *
                                      scale(first_column + sum_column(lane, e));
