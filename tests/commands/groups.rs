@@ -24,7 +24,7 @@ fn a_grouped_list_is_verified_timed_and_tuned() {
     run(&format!("bench {list} --solutions tile.yaml --csv times.csv"), "_groupsk");
     assert!(read(&directory, "times.csv").contains(",9 0 27,11,true,"));
     run(&format!("sweep tile.yaml {list} --out out"), "2 entries");
-    assert!(read(&directory, "out/candidates.csv").contains(",9 0 27\n"));
+    assert!(read(&directory, "out/candidates.csv").contains(",9 0 27,"));
     let picks = run(&format!("select {list} --arch emulator:gfx942 --logic out/logic.yaml"), "");
     assert_eq!(picks.stdout.matches(" entry ").count(), 2, "{}", picks.stdout);
 }

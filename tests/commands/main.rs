@@ -8,6 +8,7 @@ mod interruptions;
 mod logic;
 mod migration;
 mod npy;
+mod quantised;
 mod resume;
 mod support;
 mod sweep;

@@ -175,9 +175,8 @@ fn groups_are_recorded_even_after_rows_that_have_no_columns_for_them() {
         return stream.synchronize().unwrap();
     }
     let earlier = "type,output,trans_a,trans_b,m,n,k,batch,batching,lda,ldb,ldc,ldd,\
-                   stride_a,stride_b,stride_c,stride_d,beta,bias,bias_type,activation,\
-                   gate,ld_gate,stride_gate,aux,ld_aux,stride_aux,scale_a,scale_b,count\n\
-                   f16,f16,N,N,2,2,2,1,single,2,2,2,2,4,4,4,4,0,none,,relu,none,,,false,,,none,none,3\n";
+                   stride_a,stride_b,stride_c,stride_d,beta,count\n\
+                   f16,f16,N,N,2,2,2,1,single,2,2,2,2,4,4,4,4,0,3\n";
     let directory = directory(&[("calls.csv", earlier)]);
     let trace = directory.path().join("calls.csv");
     let test = "trace::groups_are_recorded_even_after_rows_that_have_no_columns_for_them";
@@ -185,6 +184,38 @@ fn groups_are_recorded_even_after_rows_that_have_no_columns_for_them() {
         text(child(test).env("MACROTILE_TRACE", &trace), 0);
     }
     let rows = counts(&trace);
-    assert_eq!(rows, [("f16 NN 2x2x2 + relu".into(), 0.0, 3), (problem.to_string(), 0.0, 2)]);
+    assert_eq!(rows, [("f16 NN 2x2x2".into(), 0.0, 3), (problem.to_string(), 0.0, 2)]);
     assert_eq!(read_problems(&trace).unwrap()[1].problem, problem);
+}
+
+#[test]
+fn packed_weights_and_mixed_types_are_recorded() {
+    let layer = |input| Problem::new(input, "TN".parse().unwrap(), [2, 3, 40]);
+    let mut mixed = layer(DType::F8E4M3);
+    (mixed.b.dtype, mixed.a.scaling, mixed.b.scaling) =
+        (DType::F8E5M2, Scaling::Block1x128, Scaling::Block128x128);
+    let problems = [layer(DType::F16).with_packing("int8_g32".parse().unwrap()), mixed];
+    if is_child() {
+        let context = macrotile::open(DeviceId::Emulator(Arch::GFX942)).unwrap();
+        let (device, stream) = (context.device(), context.device().stream().unwrap());
+        let buffers = [0; 2].map(|_| device.alloc(256).unwrap());
+        let [input, d] = buffers.each_ref().map(|buffer| buffer.address());
+        for (problem, scale) in problems.iter().zip([0, input]) {
+            let operands =
+                Operands { scale_a: scale, scale_b: scale, ..Operands::new(input, input, d) };
+            // SAFETY: each buffer holds its operands, and outlives the wait.
+            unsafe { context.gemm(problem, &operands, Workspace::NONE, stream.raw()).unwrap() };
+        }
+        return stream.synchronize().unwrap();
+    }
+    let directory = directory(&[]);
+    let trace = directory.path().join("calls.csv");
+    text(
+        child("trace::packed_weights_and_mixed_types_are_recorded").env("MACROTILE_TRACE", &trace),
+        0,
+    );
+    assert_eq!(
+        Vec::from_iter(read_problems(&trace).unwrap().iter().map(|row| row.problem)),
+        problems
+    );
 }

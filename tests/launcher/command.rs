@@ -87,7 +87,8 @@ fn the_runtime_too_would_launch_each_shipped_launchers_kernel_alone() {
 fn every_argument_is_set_or_known_to_be_zero() {
     let zero = "zero unused padding partials verdict shared_tiles alpha_address beta_address \
                 scale_a scale_b gate_bias gate_scale map_aux maps_gate ends counter groups gather \
-                source_columns scatter columns bias_pitch scale_a_pitch scale_b_pitch";
+                source_columns scatter columns bias_pitch scale_a_pitch scale_b_pitch \
+                scale_d amax group_shift scales_a scales_b gate_scales line_stride block_stride";
     let (target, launchers) = shipped(Arch::SM_90);
     let mut seen = BTreeSet::new();
     for launcher in &launchers {

@@ -185,6 +185,55 @@ static void host_matrices_are_tiled(void) {
     CHECK(strstr(macrotile_last_error(), "bad scale_b:"));
 }
 
+static void weights_are_packed_and_multiplied(void) {
+    enum { K = 40, ONE = 0x3f80 };
+    macrotile_lines lines = {{MACROTILE_PACKED_INT4_ZEROS, 32}, MACROTILE_BF16, .count = 2, .k = K};
+    uint8_t codes[2 * K], zero_points[] = {1, 2, 3, 4}, packed[2 * 48], again[2 * 48];
+    uint16_t ones[2 * K];
+    float scales[] = {1, 2, 0.5, -4}, values[2 * K], zeros[4] = {0};
+    for (int i = 0; i < 2 * K; i++) codes[i] = 5, ones[i] = ONE;
+    size_t ld;
+    OK(macrotile_line_bytes(&lines, &ld));
+    CHECK(ld == 48);
+    OK(macrotile_pack(&lines, codes, scales, zero_points, packed));
+    macrotile_gemm_args args = {.trans_a = 'T', .m = 2, .n = 2, .k = K, .alpha = {1},
+                                .a = {upload(packed, sizeof packed), MACROTILE_BF16, ld},
+                                .b = {upload(ones, sizeof ones), MACROTILE_BF16, K},
+                                .d = {upload(zeros, sizeof zeros), MACROTILE_F32, 2},
+                                .packing = lines.packing};
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    expect(args.d.data, (float[]){32 * 4 + 8 * 6, 32 - 8 * 4, 176, 0});
+
+    OK(macrotile_dequantize(&lines, packed, values));
+    CHECK(values[0] == 4 && values[K - 1] == 6 && values[2 * K - 1] == -4);
+    lines.packing.format = MACROTILE_PACKED_MXFP4;
+    OK(macrotile_quantize(&lines, values, again));
+    values[K - 1] = 0;
+    OK(macrotile_dequantize(&lines, again, values));
+    CHECK(values[K - 1] == 6);
+    CHECK(macrotile_pack(&lines, codes, scales, NULL, packed) == MACROTILE_BAD_ARGUMENT);
+    CHECK(strstr(macrotile_last_error(), "cannot hold the scale"));
+    CHECK(macrotile_quantize(&lines, NULL, packed) == MACROTILE_BAD_ARGUMENT);
+}
+
+static void blocks_are_scaled_and_the_result_may_be_fp8(void) {
+    enum { K = 130, E4M3_ONE = 0x38, E5M2_ONE = 0x3c };
+    uint8_t a[K], b[K], d = 0;
+    memset(a, E4M3_ONE, K), memset(b, E5M2_ONE, K);
+    float scales[] = {0.25, 8, 2, 1.0 / 32}, amax = 1e9, *s = upload(scales, sizeof scales);
+    macrotile_gemm_args args = {.trans_a = 'T', .m = 1, .n = 1, .k = K, .alpha = {1},
+                                .a = {upload(a, K), MACROTILE_F8E4M3, K},
+                                .b = {upload(b, K), MACROTILE_F8E5M2, K},
+                                .d = {upload(&d, 1), MACROTILE_F8E4M3, 1},
+                                .scale_a = s, .blocks_a = {.lines = 128},
+                                .scale_b = s, .blocks_b = {.lines = 1, .block_stride = 2},
+                                .scale_d = s + 3, .amax = upload(&amax, sizeof amax)};
+    OK(macrotile_gemm(context, &args, NULL, 0, NULL));
+    OK(macrotile_copy(context, &d, args.d.data, 1, NULL));
+    OK(macrotile_copy(context, &amax, args.amax, sizeof amax, NULL));
+    CHECK(amax == 128 * 0.25 * 0.25 + 2 * 8 * 2 && d == E4M3_ONE + 2);
+}
+
 #define REFUSED(change, name)                                                           \
     do {                                                                                \
         macrotile_gemm_args args = good;                                                \
@@ -225,6 +274,11 @@ static void mistakes_have_a_status_and_a_message(void) {
     REFUSED(batching = MACROTILE_GROUPED_M; args.batch = 1; args.scatter = x.data, "scatter");
     REFUSED(batching = MACROTILE_GROUPED_N; args.group_ends = x.data, "batch");
     REFUSED(alpha_on_device = y.data, "d");
+    REFUSED(packing.format = MACROTILE_PACKED_INT4, "trans_a");
+    REFUSED(packing.group_size = 32, "packing");
+    REFUSED(blocks_a.lines = 64, "blocks_a");
+    REFUSED(blocks_b.block_stride = 1, "block_strides");
+    REFUSED(scale_d = x.data, "scale_d");
 
     /* Only a call needs its matrices. */
     macrotile_gemm_args early = good;
@@ -252,6 +306,8 @@ int main(void) {
     batches_take_an_epilogue();
     the_whole_epilogue_is_there();
     groups_have_their_own_matrices();
+    weights_are_packed_and_multiplied();
+    blocks_are_scaled_and_the_result_may_be_fp8();
     host_matrices_are_tiled();
     mistakes_have_a_status_and_a_message();
     macrotile_close(context);

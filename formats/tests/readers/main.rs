@@ -8,6 +8,7 @@ mod limits;
 mod logic;
 mod mutation;
 mod problems;
+mod quantised;
 mod ranges;
 mod saved;
 mod shared;

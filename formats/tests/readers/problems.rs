@@ -63,7 +63,7 @@ fn a_bad_row_gets_its_line_and_cause() {
         ("m,n,k,M\n1,2,3,4", "file:2: m is \"1\", but M is \"4\""),
         ("m,n,k,trans,trans_a\n1,2,3,TN,N", "file:2: trans is TN, but trans_a is N"),
         ("m,n,k,transB,trans\n1,2,3,T,TN", "file:2: trans is TN, but trans_b is T"),
-        ("m,n,k,a_type,b_type\n1,2,3,h,s", "file:2: a_type is \"h\", but b_type is \"s\""),
+        ("m,n,k,a_type,b_type\n1,2,3,h,s", "file:2: bad b: it is f32, and the other factor"),
         ("m,n,k,type\n1,2,3,fp8", "file:2: type: \"fp8\" is ambiguous"),
         ("group,m,n,k\nTotal,1,2,3", "file:2: a row of totals is not a problem"),
         ("m,n,k\n", "file:1: no problems follow the header"),

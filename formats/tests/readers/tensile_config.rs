@@ -152,6 +152,13 @@ fn types_are_read_by_letter_or_name() {
         ("DataType: F8, DestDataType: B", Arch::GFX942, "f8e4m3fnuz NN"),
         ("DataType: F8, DestDataType: B", Arch::GFX1201, "f8e4m3 NN"),
         ("DataType: B8N, DestDataType: h", Arch::GFX950, "f8e5m2fnuz to f16 NN"),
+        ("DataType: F8, UseScaleCD: 1, OutputAmaxD: 1", Arch::GFX950, "f8e4m3 to f8e4m3 NN"),
+        ("DataType: F8B8, DestDataType: B8", Arch::GFX950, "f8e4m3 by f8e5m2 to f8e5m2 NN"),
+        (
+            "DataType: B8F8N, DataTypeB: F8N, DestDataType: B",
+            Arch::GFX942,
+            "f8e5m2fnuz by f8e4m3fnuz NN",
+        ),
     ];
     for (problem_type, arch, family) in cases {
         let read =
@@ -168,10 +175,10 @@ fn what_would_change_the_result_is_refused_by_name() {
     let cases = [
         ("UseScaleCD: true", "UseScaleCD", true),
         ("SomethingNew: 2", "SomethingNew", true),
-        ("DataType: F8", "DestDataType", true),
+        ("DestDataType: F8", "DestDataType", true),
         ("DataType: 4xi8, DestDataType: I", "4xi8", true),
         ("ActivationType: sigmoid", "sigmoid", true),
-        ("DataType: F8B8", "F8B8", false),
+        ("DataType: F8B8, DataTypeB: F8", "DataTypeB", false),
         ("DataTypeB: F8", "DataTypeB", false),
         ("Sparse: 1", "Sparse", false),
         ("MirrorDimsA: [0]", "MirrorDimsA", false),
