@@ -10,6 +10,9 @@ nvcc_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==13.
 conda_packages=(hip-runtime-amd=6.3.3 rocm-comgr=6.3.3)
 # For the routing tests. This build for the CPU is far smaller than PyPI's, which has CUDA.
 torch_packages=('pytorch=2.13.0=cpu_generic*' python=3.12 numpy pytest pip)
+# The makers of quantised checkpoints, whose own code checks our converters, and what that code imports.
+checkpoint_makers=(compressed-tensors==0.21.0 autoawq==0.2.9 auto-gptq==0.7.1 gptqmodel==7.7.0
+    accelerate==1.16.0 loguru==0.8.0 psutil==7.2.2)
 # conda-forge's HIP has no headers. This wheel has HIP 7.1's.
 hip_headers_wheel=triton==3.9.0
 # The wheel lacks hip_complex.h. This is only unpacked, since installing it would add a HIP runtime.
@@ -55,6 +58,13 @@ install_torch() {
     micromamba create -qy -p "$MACROTILE_TOOLS/torch" --override-channels -c conda-forge "$@" &&
         "$MACROTILE_TOOLS/torch/bin/pip" install -q --root-user-action=ignore \
             expecttest transformers==5.17.0
+}
+
+# Their dependencies would bring a PyTorch with CUDA, and the tests need none of their kernels.
+install_makers() {
+    rm -rf "$MACROTILE_TOOLS/makers" &&
+        BUILD_CUDA_EXT=0 "$MACROTILE_TOOLS/torch/bin/pip" install -q --root-user-action=ignore \
+            --no-deps --no-build-isolation --target "$MACROTILE_TOOLS/makers" "$@"
 }
 
 install_hip_headers() {

@@ -9,15 +9,20 @@ import numpy
 
 from . import _arrays, _dlpack
 from ._call import multiply
+from ._checkpoints import from_checkpoint
 from ._framework import Framework
 from ._native import __version__
 from ._setup import is_batch_invariant, set_batch_invariant, use_bundle, warm_up
+from ._weights import PackedWeight, quantize
 
 __all__ = [
+    "PackedWeight",
     "__version__",
+    "from_checkpoint",
     "grouped_matmul",
     "is_batch_invariant",
     "matmul",
+    "quantize",
     "set_batch_invariant",
     "use_bundle",
     "warm_up",
@@ -34,6 +39,8 @@ _OPTIONAL_ARRAYS = {
     "scale_b",
     "gate_bias",
     "gate_scale",
+    "scale_out",
+    "amax",
 }
 
 
@@ -54,6 +61,8 @@ def matmul(
     scale_b: Any = None,
     gate_bias: Any = None,
     gate_scale: Any = None,
+    scale_out: Any = None,
+    amax: Any = None,
 ) -> _Array:
     """Returns `activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)`.
 
@@ -68,17 +77,25 @@ def matmul(
     `gate_scale` are to it what `bias` and `scale_b` are to `b`. `aux` receives the activation's
     argument.
 
+    `b` and `gate` may be weights from `quantize`. float8 factors take scales for blocks too. A
+    float8 result is multiplied by `scale_out`, and `amax` receives its largest magnitude before that.
+
     With PyTorch's tensors it records gradients, and `torch.compile` traces it as one operator.
     """
     returned: _Array
     is_linear = out is c is gate is aux is scale_a is scale_b is gate_bias is gate_scale is None
-    if is_linear and out_dtype is beta is None and type(alpha) is int and alpha == 1:
+    if (
+        is_linear
+        and out_dtype is beta is scale_out is amax is None
+        and type(alpha) is int
+        and alpha == 1
+    ):
         framework = _framework_of(a, b, bias)
         adopt = framework.adopt
         left, right = adopt(a, "a"), adopt(b, "b")
         vector = None if bias is None else adopt(bias, "bias")
         result = framework.product(left, right, vector, activation)
-        returned = framework.finish(result, a, None, None)
+        returned = framework.finish(result, a, None, ())
         return returned
 
     given = {
@@ -91,6 +108,8 @@ def matmul(
         "scale_b": scale_b,
         "gate_bias": gate_bias,
         "gate_scale": gate_scale,
+        "scale_out": scale_out,
+        "amax": amax,
     }
     framework = _framework_of(a, b, alpha, beta, *given.values())
     returned = multiply(framework, a, b, given, alpha, beta, activation, out_dtype)

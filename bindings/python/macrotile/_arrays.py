@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,8 @@ import numpy
 from ._dlpack import HOST_KINDS, as_kind_of, place_of
 from ._framework import RESULTS, Framework, open_device
 from ._native import LayoutError
+from ._transfer import numpy_type
+from ._weights import PackedWeight
 
 if TYPE_CHECKING:
     from ._native import Call, Description
@@ -21,6 +22,8 @@ class NumPy(Framework):
         if isinstance(array, numpy.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array, and its mask would be lost")
         if not isinstance(array, numpy.ndarray | numpy.generic):
+            if isinstance(array, PackedWeight):
+                return self.adopt_packed(array, name)
             if place_of(array, name)[0] not in HOST_KINDS:
                 raise ValueError(f"{name} is on a GPU, and a is on the host")
             array = numpy.from_dlpack(array)
@@ -45,12 +48,9 @@ class NumPy(Framework):
         return str(array.dtype.name)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        if dtype.startswith(("bfloat", "float8")):
-            # Importing it teaches NumPy these names.
-            importlib.import_module("ml_dtypes")
-        return numpy.empty(shape, dtype)
+        return numpy.empty(shape, numpy_type(dtype))
 
-    def finish(self, result: Any, a: Any, out: Any, aux: Any) -> Any:
+    def finish(self, result: Any, a: Any, out: Any, written: Sequence[Any]) -> Any:
         if out is not None:
             return out
         return result if isinstance(a, numpy.ndarray) else as_kind_of(a, result)
@@ -63,6 +63,8 @@ class CuPy(NumPy):
 
     def adopt(self, array: Any, name: str) -> Any:
         if not isinstance(array, self.cupy.ndarray):
+            if isinstance(array, PackedWeight):
+                return self.adopt_packed(array, name)
             if place_of(array, name)[0] in HOST_KINDS:
                 raise ValueError(f"{name} is on the host, and a is on a GPU")
             array = self.cupy.from_dlpack(array)
@@ -93,5 +95,5 @@ class CuPy(NumPy):
             return None
         return memory.ptr, memory
 
-    def finish(self, result: Any, a: Any, out: Any, aux: Any) -> Any:
+    def finish(self, result: Any, a: Any, out: Any, written: Sequence[Any]) -> Any:
         return result if out is None else out

@@ -39,7 +39,7 @@ def multiply(
                 raise ValueError("beta is not 0, so c or out is needed")
             arrays["c"] = arrays["out"]
     result = framework.multiply(arrays, alpha, beta, activation, out_dtype)
-    return framework.finish(result, a, given.get("out"), given.get("aux"))
+    return framework.finish(result, a, given.get("out"), (given.get("aux"), given.get("amax")))
 
 
 def _scalar(framework: Framework, arrays: dict[str, Any], name: str, value: Any) -> Any:

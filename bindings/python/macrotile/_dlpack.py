@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._framework import RESULTS, Framework, open_device
 from ._native import Memory, read_capsule
+from ._weights import PackedWeight
 
 if TYPE_CHECKING:
     from ._native import Call, Description
@@ -70,7 +71,9 @@ class DLPack(Framework):
         # Nothing orders these on the stream, so they live as long as the call.
         self.held: list[Memory] = []
 
-    def adopt(self, array: Any, name: str) -> Tensor:
+    def adopt(self, array: Any, name: str) -> Any:
+        if isinstance(array, PackedWeight):
+            return self.adopt_packed(array, name)
         if place_of(array, name) != self.place:
             raise ValueError(f"{name} is not on the same device as a")
         try:
@@ -118,5 +121,5 @@ class DLPack(Framework):
             return None
         return memory.address, memory
 
-    def finish(self, result: Tensor, a: Any, out: Any, aux: Any) -> Any:
+    def finish(self, result: Tensor, a: Any, out: Any, written: Sequence[Any]) -> Any:
         return as_kind_of(a, result) if out is None else out

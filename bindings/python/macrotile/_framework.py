@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from ._native import Device, LayoutError, result_of
+from ._packed_operand import PackedOperand
 
 if TYPE_CHECKING:
     from ._native import Call, Description, Launches
+    from ._weights import PackedWeight
 
 # The arguments that a product writes.
-RESULTS = ("out", "aux")
+RESULTS = ("out", "aux", "amax")
 # Each of these must lie in the same order as another array. If it is row-major already, the
 # other one is copied too.
 _LEADERS = {"c": "out", "aux": "out", "gate": "b"}
@@ -50,6 +52,11 @@ class Framework(ABC):
     @abstractmethod
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         """A new row-major array."""
+
+    def adopt_packed(self, weight: PackedWeight, name: str) -> Any:
+        if name not in ("b", "gate"):
+            raise TypeError(f"{name} is a packed weight, which only b and gate can be")
+        return PackedOperand(self.adopt(weight.lines, name), weight.shape, weight.packing.name)
 
     def assign(self, to: Any, source: Any) -> None:
         to[...] = source
@@ -106,8 +113,8 @@ class Framework(ABC):
             out = operands.stand_ins.get("out", out)
         return out, None if operands.stand_ins else launches
 
-    def finish(self, result: Any, a: Any, out: Any, aux: Any) -> Any:
-        """What `matmul` returns, given the caller's own arguments."""
+    def finish(self, result: Any, a: Any, out: Any, written: Sequence[Any]) -> Any:
+        """What `matmul` returns, given the caller's own `out` and other results, or Nones."""
         return result if out is None else out
 
 
@@ -120,6 +127,9 @@ class _Operands:
         self.stand_ins: dict[str, Any] = {}
         self.complaints: list[str] = []
         for name, array in arrays.items():
+            if isinstance(array, PackedOperand):
+                self.described[name] = array.description(framework.describe(array.lines, name))
+                continue
             try:
                 self.described[name] = framework.describe(array, name)
             except LayoutError as error:
@@ -151,6 +161,8 @@ class _Operands:
 
     def copy(self, name: str, shape: Sequence[int]) -> None:
         framework, array = self.framework, self.arrays[name]
+        if isinstance(array, PackedOperand):
+            raise TypeError(f"{name} is packed, and its lines are in no order that can be read")
         copy = self.stand_ins[name] = framework.empty(shape, framework.type_of(array))
         if name not in RESULTS:
             own = [1] * len(array.shape) + list(shape)

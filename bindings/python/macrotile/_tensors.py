@@ -11,6 +11,7 @@ import torch
 from ._dlpack import place_of
 from ._framework import RESULTS, Framework, named, open_device
 from ._native import LayoutError, result_of
+from ._weights import PackedWeight
 
 if TYPE_CHECKING:
     from ._native import Call, Description, Device, Launches
@@ -41,6 +42,8 @@ class Tensors(Framework):
 
     def adopt(self, array: Any, name: str) -> Any:
         if not isinstance(array, torch.Tensor):
+            if isinstance(array, PackedWeight):
+                return self.adopt_packed(array, name)
             place_of(array, name)
             array = torch.from_dlpack(array)
         # `a` chose the place.
@@ -64,9 +67,10 @@ class Tensors(Framework):
     def assign(self, to: Any, source: Any) -> None:
         to.copy_(source)
 
-    def finish(self, result: Any, a: Any, out: Any, aux: Any) -> Any:
-        if aux is not None and isinstance(aux, torch.Tensor):
-            torch.autograd.graph.increment_version(aux)
+    def finish(self, result: Any, a: Any, out: Any, written: Sequence[Any]) -> Any:
+        for array in written:
+            if array is not None and isinstance(array, torch.Tensor):
+                torch.autograd.graph.increment_version(array)
         if out is None:
             return result
         torch.autograd.graph.increment_version(result)
@@ -86,6 +90,7 @@ class GpuTensors(Tensors):
         super().__init__(place)
         self.device, self.current_stream, self.allocate = device, current_stream, allocate
         self.flushes_float16 = device.flushes_float16
+        self.is_nvidia = place.type == "cuda" and not torch.version.hip
         # A model repeats a few layouts, and its step waits on the host if each is worked out anew.
         # For each: the shape, strides and type of any result that is to be made, and the launches.
         self.seen: dict[object, tuple[tuple[Any, ...], Launches]] = {}

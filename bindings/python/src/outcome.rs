@@ -36,6 +36,8 @@ fn keyword(argument: &str) -> &str {
         "ldb" | "stride_b" => "b",
         "ldc" | "stride_c" => "c",
         "d" | "ldd" | "stride_d" => "out",
+        "scale_d" => "scale_out",
+        "values" => "b",
         "output" => "out_dtype",
         "m" | "n" | "k" | "batch" => "shape",
         other => other,

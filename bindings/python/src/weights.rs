@@ -31,6 +31,11 @@ impl Lines {
     }
 
     #[getter]
+    fn format(&self) -> String {
+        self.packing.format().to_string()
+    }
+
+    #[getter]
     fn group_size(&self) -> u32 {
         self.packing.group_size()
     }

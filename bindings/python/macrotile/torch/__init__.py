@@ -5,10 +5,12 @@ from types import ModuleType
 
 from .._setup import is_batch_invariant, set_batch_invariant
 from . import eight_bit, products, routing
+from .conversion import quantize
 from .deferred import fusing_once_loaded, once_imported
+from .linear import QuantizedLinear
 from .routing import Kernel, stats
 
-__all__ = ["disable", "enable", "is_enabled", "stats"]
+__all__ = ["QuantizedLinear", "disable", "enable", "is_enabled", "quantize", "stats"]
 
 # ATen's operators. Each is routed with its `out=` and in-place forms, and counted by `stats`.
 _OPERATORS: dict[str, Kernel] = {

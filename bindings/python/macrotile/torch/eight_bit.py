@@ -1,5 +1,6 @@
 """PyTorch's operators for float8 and int8. Each takes its namesake's arguments."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ from .. import _tensors
 from .._framework import named
 from .routing import Declined
 
-# `ScalingType`'s values for one scale, and for one in each row or column.
-_VECTOR_RECIPES = ([0], [1])
+# Recipes, as lists of `ScalingType`'s values.
+_TENSOR, _ROWS, _BLOCK_1X128, _BLOCK_128X128 = [0], [1], [4], [5]
+_BLOCK = 128
 
 
 def int_mm(a: Any, b: Any, *, out: Any = None) -> Any:
@@ -31,17 +33,34 @@ def scaled_mm(
     *,
     out: Any = None,
 ) -> Any:
-    if a.dtype != b.dtype or not a.dtype.is_floating_point or a.element_size() != 1:
-        raise Declined("only two factors of one float8 type are routed")
-    if out_dtype is None or out_dtype.itemsize == 1 or scale_result is not None:
-        raise Declined("a float8 result is not routed")
+    if any(not it.dtype.is_floating_point or it.element_size() != 1 for it in (a, b)):
+        raise Declined("only float8 factors are routed")
     if use_fast_accum:
         raise Declined("our sums are always promoted, which use_fast_accum waives")
-    for scale, vector in ((scale_a, (a.shape[0], 1)), (scale_b, (1, b.shape[-1]))):
-        if scale.dtype is not torch.float32 or (scale.numel() != 1 and scale.shape != vector):
-            raise Declined("block scales are not routed")
+    if scale_a.dtype is not torch.float32 or scale_b.dtype is not torch.float32:
+        raise Declined("only float32 scales are routed")
+    (m, k), n = a.shape, b.shape[-1]
+    if (scale_a.numel() != 1 and scale_a.shape != (m, 1)) or (
+        scale_b.numel() != 1 and scale_b.shape != (1, n)
+    ):
+        # `matmul` would broadcast other shapes, which PyTorch refuses.
+        if scale_a.shape not in _block_shapes(m, k) or scale_b.shape[::-1] not in _block_shapes(
+            n, k
+        ):
+            raise ValueError("the scales fit no recipe")
+        if _tensors.on_gpu(a.get_device()).is_nvidia:
+            raise Declined("block scales are left to cuBLAS on NVIDIA's GPUs")
+    if out_dtype is None:
+        out_dtype = a.dtype if out is None else out.dtype
     arrays = named(a, b, None if bias is None else bias.flatten())
-    return _multiply(arrays | {"scale_a": scale_a, "scale_b": scale_b}, out_dtype, out)
+    arrays |= {"scale_a": scale_a, "scale_b": scale_b}
+    # PyTorch's contract is to ignore `scale_result` for a wider result.
+    if out_dtype.itemsize == 1:
+        if scale_result is not None:
+            arrays["scale_out"] = scale_result
+        if bias is not None:
+            arrays["bias"] = arrays["bias"].float()
+    return _multiply(arrays, out_dtype, out)
 
 
 def scaled_mm_v2(
@@ -60,12 +79,31 @@ def scaled_mm_v2(
     *,
     out: Any = None,
 ) -> Any:
-    if any(list(it) not in _VECTOR_RECIPES for it in (recipe_a, recipe_b)):
-        raise Declined("block scales are not routed")
     if any(swizzle_a) or any(swizzle_b) or contraction_dim:
         raise Declined("swizzled scales and contraction_dim are not routed")
-    (scale_a,), (scale_b,) = scales_a, scales_b
+    recipes = list(recipe_a), list(recipe_b)
+    if any(it not in (_TENSOR, _ROWS, _BLOCK_1X128, _BLOCK_128X128) for it in recipes):
+        raise Declined("only scales by tensor, row or blocks of 128 are routed")
+    (scale_a,), (scale_b,), (m, k), n = scales_a, scales_b, a.shape, b.shape[-1]
+    if any(it in (_BLOCK_1X128, _BLOCK_128X128) for it in recipes):
+        scale_a = _by_lines(scale_a, recipes[0], m, k)
+        scale_b = _by_lines(scale_b, recipes[1], n, k).T
     return scaled_mm(a, b, scale_a, scale_b, bias, None, out_dtype, use_fast_accum, out=out)
+
+
+def _block_shapes(lines: int, k: int) -> list[tuple[int, int]]:
+    """Those of a factor's scales for blocks of 1x128 and of 128x128, with k last."""
+    return [(count, math.ceil(k / _BLOCK)) for count in (lines, math.ceil(lines / _BLOCK))]
+
+
+def _by_lines(scale: Any, recipe: list[int], lines: int, k: int) -> Any:
+    """Version 2's block scales with k last. Those of 128x128 come with k first, and padded."""
+    by_line, (blocks, along_k) = _block_shapes(lines, k)
+    if recipe == _BLOCK_1X128 and scale.shape == by_line:
+        return scale
+    if recipe == _BLOCK_128X128 and scale.shape == (along_k + -along_k % 4, blocks):
+        return scale[:along_k].T
+    raise ValueError("the scales do not fit their recipe")
 
 
 def _multiply(arrays: dict[str, Any], out_dtype: Any, out: Any) -> Any:

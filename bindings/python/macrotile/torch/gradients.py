@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .packed import identity
+
 _SCALES = ("alpha", "scale_a", "scale_b")
+# Their gradients do not pass through the product.
+_ADDED = {"bias", "c", "beta"}
 
 
 class Inputs(NamedTuple):
@@ -27,17 +31,46 @@ class Inputs(NamedTuple):
     activation: str | None = None
     out_dtype: Any = None
     keeps_aux: bool = False
+    # With this, `b` and the gate are a packed weight's lines.
+    packing: str | None = None
 
     def multiply(self) -> Any:
         """The result and aux."""
         return torch.ops.macrotile.matmul.default(*self)
 
 
+def decoded(b: Any, packing: str | None, a: Any) -> Any:
+    """The values of a `b` that may be packed."""
+    if packing is None:
+        return b
+    return Inputs(identity(packing, a.shape[-1], a), b, packing=packing).multiply()[0]
+
+
+def _has_block_scales(given: Inputs) -> bool:
+    m = given.a.shape[-2] if given.a.ndim > 1 else 1
+    n = given.b.shape[-1] if given.b.ndim > 1 else 1
+    return given.a.dtype.itemsize == 1 and any(
+        own != 1 and own != side
+        for scale, sides in ((given.scale_a, (m, 1)), (given.scale_b, (1, n)))
+        if scale is not None
+        for own, side in zip(reversed(scale.shape), reversed(sides), strict=False)
+    )
+
+
+def _wanted(ctx: Any) -> set[str]:
+    return {
+        name for name, wanted in zip(Inputs._fields, ctx.needs_input_grad, strict=False) if wanted
+    }
+
+
 def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
     given = Inputs(*inputs)
     if given.gate is not None or (given.activation is not None and not given.keeps_aux):
         raise ValueError("a gradient needs keeps_aux with an activation, and no gate")
+    if _has_block_scales(given) and (refused := _wanted(ctx) - _ADDED):
+        raise ValueError(f"with block scales, {min(refused)} has no gradient: detach it")
     ctx.set_materialize_grads(False)
+    ctx.packing = given.packing
     ctx.layouts = {
         name: (value.shape, value.device)
         for name, value in given._asdict().items()
@@ -55,7 +88,7 @@ def backward(ctx: Any, of_result: Any, of_aux: Any) -> tuple[Any, ...]:
     """The gradient of each input. It is made of differentiable operators, so it has its own."""
     a, b, c, beta, aux, *saved_scales = ctx.saved_tensors
     host_alpha, host_beta, activation, keeps_aux = ctx.constants
-    wanted = {name for name, is_wanted in zip(Inputs._fields, ctx.needs_input_grad) if is_wanted}  # noqa: B905
+    wanted = _wanted(ctx)
 
     terms = [] if of_result is None else [before_activation(of_result, aux, activation)]
     terms += [of_aux] if keeps_aux and of_aux is not None else []
@@ -69,7 +102,24 @@ def backward(ctx: Any, of_result: Any, of_aux: Any) -> tuple[Any, ...]:
         found["c"] = of_argument * factor
     if "beta" in wanted:
         found["beta"] = (of_argument * c.conj()).sum()
+    if wanted - _ADDED:
+        factors = a, decoded(b, ctx.packing, a)
+        found |= _of_product(factors, saved_scales, host_alpha, of_argument, wanted)
+    return tuple(
+        _reduce(found[name], *ctx.layouts[name]) if name in wanted else None
+        for name in Inputs._fields[: len(ctx.needs_input_grad)]
+    )
 
+
+def _of_product(
+    factors: tuple[Any, Any],
+    saved_scales: list[Any],
+    host_alpha: complex,
+    of_argument: Any,
+    wanted: set[str],
+) -> dict[str, Any]:
+    """The wanted gradients of the factors and their scales."""
+    (a, b), found = factors, {}
     # From here on a vector is a matrix of one row or one column, as it is for the scales.
     of_matrix = of_argument.unsqueeze(-1) if b.ndim == 1 else of_argument
     of_matrix = of_matrix.unsqueeze(-2) if a.ndim == 1 else of_matrix
@@ -98,11 +148,7 @@ def backward(ctx: Any, of_result: Any, of_aux: Any) -> tuple[Any, ...]:
     if "b" in wanted:
         of_right = _of_right(left, right, of_product, conjugate_alpha)
         found["b"] = of_right.squeeze(-1) if b.ndim == 1 else of_right
-
-    return tuple(
-        _reduce(found[name], *ctx.layouts[name]) if name in wanted else None
-        for name in Inputs._fields
-    )
+    return found
 
 
 def before_activation(gradient: Any, argument: Any, activation: str | None, **out: Any) -> Any:
