@@ -6,7 +6,7 @@
 //! | (M, K) | (K, N) | k | (G, M, N) |
 //! | (G, M, K) | (K, N) | columns | (M, N) |
 
-use macrotile_runtime::{Cut, DType, Error, Groups};
+use macrotile_runtime::{Cut, DType, Error, Groups, Scaling};
 
 use crate::call::{
     array::RawArray,
@@ -56,6 +56,24 @@ pub(super) fn grouped_result(
     Ok((cut, shape))
 }
 
+/// Beside A's block scales, B's of (G, N) could as well be block scales, if k has G blocks.
+fn check_scales_are_unambiguous(
+    arrays: &PerOperand<Option<RawArray>>,
+    [count, n]: [u64; 2],
+) -> Result<(), Rejection> {
+    let shape = |it: Operand| arrays[it as usize].as_ref().map_or(&[][..], |array| &array.shape);
+    let blocks = shape(Operand::A).last().map(|&k| Scaling::Block1x128.counts(n, k)[1]);
+    let has_blocks =
+        count > 1 && blocks == Some(count) && shape(Operand::ScaleA).last() == Some(&count);
+    match [Operand::ScaleB, Operand::GateScale].into_iter().find(|&it| shape(it) == [count, n]) {
+        Some(operand) if has_blocks => Err(Rejection::Shape(format!(
+            "{operand} has shape [{count}, {n}], which is ambiguous: give [{count}, 1, {n}] for a \
+             row in each group, or [1, {count}, {n}] for blocks along k"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 impl ArrayGroups {
     /// Leaves in `arrays` those of a plain product, of the whole size along the cut.
     pub(super) fn take_from(arrays: &mut PerOperand<Option<RawArray>>) -> Result<Self, Rejection> {
@@ -81,6 +99,8 @@ impl ArrayGroups {
                 return Err(Rejection::Shape(rule));
             }
         }
+
+        check_scales_are_unambiguous(&given, [count, n])?;
 
         let mut strides = PerOperand::default();
         for operand in Operand::ALL {

@@ -25,7 +25,10 @@ impl ArrayScales {
                 pairs.all(|(&own, needed)| own == 1 || own == needed)
             })
         };
-        if !is_fp8 || (fits(0, Scaling::Vector) && fits(1, Scaling::Vector)) {
+        // A's scales with one axis were meant for its rows, even if they are as many as its blocks.
+        let is_flat =
+            product.get(Operand::ScaleA).is_some_and(|it| it.shape.len() == 1 && it.count() > 1);
+        if !is_fp8 || is_flat || (fits(0, Scaling::Vector) && fits(1, Scaling::Vector)) {
             return vectors;
         }
         let kind = |side| match fits(side, Scaling::Block1x128) {

@@ -90,7 +90,8 @@ impl Folded {
         Ok(first)
     }
 
-    /// Calls `run` for the [first](Self::first) GEMM and each of the others, unless D is empty.
+    /// Calls `run` for the [first](Self::first) GEMM and each of the others. An empty D needs none,
+    /// unless there is an amax to clear.
     pub fn for_each(
         &self,
         addresses: &PerOperand<u64>,
@@ -99,6 +100,9 @@ impl Folded {
     ) -> Result<(), Rejection> {
         let (problem, operands) = self.first(addresses, scalars)?;
         if self.spans[Operand::Out as usize] == 0 {
+            if operands.amax != 0 {
+                run(&Problem { m: 0, n: 0, ..problem }, &operands)?;
+            }
             return Ok(());
         }
         run(&problem, &operands)?;
@@ -208,9 +212,12 @@ impl Folded {
     fn blame(&self, error: Error) -> Rejection {
         let Error::Argument { argument, .. } = &error else { return error.into() };
         let (input, is_gated) = (self.gemm.a.dtype, self.gemm.gate.is_some());
+        let is_packed = |it| self.arrays.get(it).is_some_and(|array| array.packing.is_some());
         let operand = match *argument {
             // No copy could be packed.
-            "b" | "ldb" | "gate" | "ld_gate" if self.gemm.b.packing.is_some() => {
+            "b" | "ldb" | "gate" | "ld_gate"
+                if is_packed(Operand::B) || is_packed(Operand::Gate) =>
+            {
                 return error.into();
             }
             "a" | "lda" => Operand::A,

@@ -23,6 +23,9 @@ TARGETS = {
     "grouped": (1.08, 0.0),
     "grouped_backward": (1.3, 0.0),
     "fp8_rows": (1.2, 0.0),
+    "fp8_blocks": (1.0, 0.0),
+    "int4_decode": (1.3, 0.0),
+    "int4_prefill": (1.0, 0.0),
 }
 MOST_COPIES, MOST_LAUNCHES, GRAPH_US = 64, 256, 2000
 WARM_ROUNDS, TIMED_ROUNDS = 4, 16
@@ -62,7 +65,7 @@ def capture(calls: list[Side], rotations: int) -> Any:
 def copies_of(kind: str, sizes: list[int]) -> list[Layer]:
     """Launches rotate through enough copies to fill the cache three times."""
     tokens, out, depth, *experts = sizes
-    weight_bytes = 1 if kind.startswith("fp8") else 2
+    weight_bytes = 0.5 if kind == "int4" else 1 if kind.startswith("fp8") else 2
     layer_bytes = 2 * tokens * (depth + out) + weight_bytes * out * depth * math.prod(experts)
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
     copies = min(math.ceil(3 * cache_bytes / layer_bytes), MOST_COPIES)

@@ -102,7 +102,7 @@ class PackedWeight:
         if len(before) + len(after) > self.ndim:
             raise IndexError(f"there are too many indices for a weight of {self.ndim} axes")
         whole = [slice(None)] * (self.ndim - len(before) - len(after))
-        *groups, along_k, along_n = *before, *whole, *after
+        *groups, along_k, along_n = before + whole + after
         k = self.packing.k
         if not isinstance(along_k, slice) or along_k.indices(k) != (0, k, 1):
             raise IndexError("a packed weight cannot be cut along k")

@@ -128,6 +128,7 @@ def compressed(variant, shape=(N + 3, K), **arguments):
     tensors = {"weight": (half * torch.randn(shape)).bfloat16(), "weight_scale": scales.bfloat16()}
     if not weights.symmetric:
         tensors["weight_zero_point"] = torch.randint(-half, half, counts, dtype=torch.int8)
+        tensors["weight_zero_point"].view(-1)[0] = -3
     compressor = BaseCompressor.get_value_from_registry(variant)
     tensors = compressor.compress(tensors, scheme)
     config = QuantizationConfig(config_groups={"group_0": scheme}, format=variant)

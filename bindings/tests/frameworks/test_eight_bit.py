@@ -60,7 +60,7 @@ def test_mixed_factors_and_float8_results(calls, types):
     assert adapter.stats() == {"macrotile": {"_scaled_mm": 1}, "pytorch": {}}
 
 
-def block_scaled(operator, heights, m=144, n=272, k=400):
+def block_scaled(operator, heights, m=144, n=272, k=272):
     """A call with its scales laid out as cuBLAS needs them, and its exact result."""
     a, w = integers(m, k).to(E4M3), integers(n, k).to(E4M3)
     sides = zip((m, n), heights, strict=True)
@@ -89,7 +89,7 @@ def block_scaled(operator, heights, m=144, n=272, k=400):
 @pytest.mark.parametrize("operator", ["_scaled_mm", "_scaled_mm_v2"])
 def test_block_scales(calls, monkeypatch, operator, heights):
     monkeypatch.setattr(_tensors.on_gpu(0), "is_nvidia", False)
-    call, expected = block_scaled(operator, heights, k=272)
+    call, expected = block_scaled(operator, heights)
     with enabled():
         assert torch.equal(call(), expected)
     assert adapter.stats() == {"macrotile": {operator: 1}, "pytorch": {}}
@@ -98,16 +98,17 @@ def test_block_scales(calls, monkeypatch, operator, heights):
 @pytest.mark.parametrize("operator", ["_scaled_mm", "_scaled_mm_v2"])
 def test_block_scales_are_left_to_cublas(calls, monkeypatch, operator):
     monkeypatch.setattr(_tensors.on_gpu(0), "is_nvidia", True)
+    call, _ = block_scaled(operator, (1, 128))
     # PyTorch's kernels for the CPU take no blocks.
     with enabled(), contextlib.suppress(RuntimeError, ValueError):
-        block_scaled(operator, (1, 128))[0]()
+        call()
     reasons = {"block scales are left to cuBLAS on NVIDIA's GPUs": 1}
     assert adapter.stats() == {"macrotile": {}, "pytorch": {operator: reasons}} and not calls
 
 
 def test_scales_that_fit_no_recipe_get_pytorchs_error(calls):
     (a, b), scale = factors(E4M3), torch.ones(32, 1, device=DEVICE)
-    with enabled(), pytest.raises(RuntimeError):
+    with enabled(), pytest.raises((RuntimeError, ValueError), match="Invalid scaling"):
         torch._scaled_mm(a, b, scale, torch.ones(48, device=DEVICE), out_dtype=torch.half)
     assert not calls
 

@@ -139,6 +139,20 @@ def test_cupy_arrays_on_their_stream():
             np.testing.assert_array_equal(result.get(), left.get() @ right.get())
 
 
+def test_a_packed_weight_in_a_graph_and_with_cupy():
+    a, weight = integers(3, 200).half(), macrotile.quantize(integers(200, 70).half(), "mxfp4")
+    expected, graph = exact(a, weight.dequantize()), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = macrotile.matmul(a, weight)
+    graph.replay()
+    assert torch.equal(result, expected)
+
+    own = macrotile.quantize(cupy.from_dlpack(weight.dequantize()), "mxfp4")
+    assert torch.equal(torch.from_dlpack(own.dequantize()), weight.dequantize())
+    for b in (weight, own):
+        assert torch.equal(torch.from_dlpack(macrotile.matmul(cupy.from_dlpack(a), b)), expected)
+
+
 class Foreign:
     def __init__(self, tensor):
         self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__

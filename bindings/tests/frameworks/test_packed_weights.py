@@ -2,7 +2,6 @@
 
 import io
 
-import macrotile
 import pytest
 import torch
 from macrotile import PackedWeight, grouped_matmul, matmul, quantize
@@ -80,7 +79,7 @@ def test_results_and_gradients_are_those_of_the_values(calls, layer, is_compiled
 
 
 def test_a_compiled_function_tells_packings_apart(calls):
-    run = torch.compile(macrotile.matmul, fullgraph=True, backend="aot_eager")
+    run = torch.compile(matmul, fullgraph=True, backend="aot_eager")
     a = integers(3, 128, dtype=BF16)
     for weight in (packed(128, 8), packed(128, 8, format="mxfp4")):
         close(run(a, weight), a @ weight.dequantize())

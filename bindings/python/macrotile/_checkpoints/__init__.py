@@ -27,6 +27,8 @@ def from_checkpoint(
     is that of the activations. By default it is the scales' type if that has 16 bits, and otherwise
     bfloat16. A variant whose values would change raises a `ValueError` that names it.
     """
+    if not isinstance(config, Mapping):
+        raise TypeError(f"config is a {type(config).__name__}, not a quantization_config's dict")
     method = config.get("quant_method")
     if method not in _READERS:
         raise ValueError(f"quant_method is {method!r}, and must be one of {', '.join(_READERS)}")

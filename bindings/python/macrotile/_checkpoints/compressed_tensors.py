@@ -16,7 +16,7 @@ _FORMATS = ("pack-quantized", "mxfp4-pack-quantized", *_UNPACKED)
 
 def read(layer: Layer, config: Mapping[str, Any]) -> PackedWeight:
     variant, scheme = _scheme(config)
-    bits, is_float = scheme.get("num_bits"), scheme.get("type") == "float"
+    bits, is_float = scheme.get("num_bits", 8), scheme.get("type") == "float"
     if variant == "mxfp4-pack-quantized":
         pairs = layer.integers(".weight_packed", "uint8", ranks=[2, 3])
         codes = Codes(pairs, 2 * pairs.shape[-1], are_nibbles=True)
@@ -50,7 +50,9 @@ def _scheme(config: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
     if (sparsity := (config.get("sparsity_config") or {}).get("format", "dense")) != "dense":
         raise ValueError(f"the sparse format {sparsity!r} is not read")
     groups = (config.get("config_groups") or {}).values()
-    schemes = [(it.get("format") or config.get("format"), it.get("weights")) for it in groups]
+    schemes: list[tuple[Any, Any]] = [
+        (it.get("format") or config.get("format"), it.get("weights")) for it in groups
+    ]
     schemes = [it for it in schemes if it[1]]
     if not schemes or any(it != schemes[0] for it in schemes):
         raise ValueError("config_groups must have one scheme for weights: keep only this layer's")

@@ -17,7 +17,7 @@ torch.library.define(
     "(Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? scale_a, Tensor? scale_b, Tensor? gate,"
     " Tensor? gate_bias, Tensor? gate_scale, Tensor? alpha, Tensor? beta, Scalar host_alpha,"
     " Scalar host_beta, str? activation, ScalarType? out_dtype, bool keeps_aux,"
-    " str? packing=None) -> (Tensor, Tensor)",
+    " str? packing) -> (Tensor, Tensor)",
     tags=(torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag),
 )
 

@@ -107,7 +107,7 @@ def backward(ctx: Any, of_result: Any, of_aux: Any) -> tuple[Any, ...]:
         found |= _of_product(factors, saved_scales, host_alpha, of_argument, wanted)
     return tuple(
         _reduce(found[name], *ctx.layouts[name]) if name in wanted else None
-        for name in Inputs._fields[: len(ctx.needs_input_grad)]
+        for name in Inputs._fields
     )
 
 

@@ -22,11 +22,11 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
         if weight.ndim != 2:
             raise ValueError(f"weight has shape {list(weight.shape)}, and must be (in, out)")
         self.packing, (self.in_features, self.out_features) = weight.packing, weight.shape
-        lines = torch.as_tensor(weight.lines)
+        lines = _transfer.aligned(torch.as_tensor(weight.lines), LINE_ALIGNMENT)
         self.register_buffer("lines", lines)
         # `to(dtype)` leaves the lines as they are, and this remembers what it asked for.
         dtype = _transfer.type_in(lines, self.packing.dtype)
-        self.register_buffer("type_marker", torch.empty(0, dtype=dtype), persistent=False)
+        self.register_buffer("type_marker", lines.new_empty(0, dtype=dtype), persistent=False)
         if bias is not None and not isinstance(bias, torch.nn.Parameter):
             bias = torch.nn.Parameter(bias, requires_grad=False)
         self.register_parameter("bias", bias)
