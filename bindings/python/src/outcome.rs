@@ -36,6 +36,7 @@ fn keyword(argument: &str) -> &str {
         "ldb" | "stride_b" => "b",
         "ldc" | "stride_c" => "c",
         "d" | "ldd" | "stride_d" => "out",
+        "batching" => "offsets",
         "scale_d" => "scale_out",
         "values" => "b",
         "output" => "out_dtype",

@@ -70,15 +70,17 @@ def test_errors(calls, info):
             info.op(sample.input, *sample.args, **sample.kwargs)
 
 
-@pytest.mark.parametrize(("name", "routed"), [("torch._scaled_mm", 0), ("torch._scaled_mm_v2", 2)])
+@pytest.mark.parametrize(("name", "routed"), [("torch._scaled_mm", 3), ("torch._scaled_mm_v2", 2)])
 def test_float8_samples(calls, name, routed):
-    # Those with a float8 result or block scales go back to PyTorch.
     (info,) = (info for info in op_db if info.name == name)
     for sample in info.sample_inputs(DEVICE, torch.float8_e4m3fn):
         expected = info.op(sample.input, *sample.args, **sample.kwargs)
         with enabled():
             found = info.op(sample.input, *sample.args, **sample.kwargs)
         assert found.dtype == expected.dtype
-        bound = 2**-7 * float(expected.float().abs().max())
-        torch.testing.assert_close(found.float(), expected.float(), rtol=0, atol=bound)
+        # Our float8 results saturate, where the e5m2 of PyTorch's CPU kernel overflows.
+        limits = torch.finfo(expected.dtype)
+        finite = expected.float().clamp(limits.min, limits.max)
+        bound = limits.eps * float(finite.abs().max())
+        torch.testing.assert_close(found.float(), finite, rtol=0, atol=bound)
     assert adapter.stats()["macrotile"].get(name.removeprefix("torch."), 0) == routed
