@@ -1,4 +1,4 @@
-"""The GPU time of one token in the linear layers of a Llama of 8B's shape, in bf16 and quantised."""
+"""The GPU time of one token in the linear layers of an 8B Llama, in bf16 and quantised."""
 
 import argparse
 import statistics

@@ -78,7 +78,7 @@ def matmul(
     argument.
 
     `b` and `gate` may be weights from `quantize`. float8 factors take scales for blocks too. A
-    float8 result is multiplied by `scale_out`, and `amax` receives its largest magnitude before that.
+    float8 result is multiplied by `scale_out`, and `amax` gets its largest unscaled magnitude.
 
     With PyTorch's tensors it records gradients, and `torch.compile` traces it as one operator.
     """

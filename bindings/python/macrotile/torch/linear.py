@@ -39,7 +39,7 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def weight(self) -> Any:
-        """For code that reads the replaced layer's. It is decoded anew for each use of its values."""
+        """For code that reads the replaced layer's. It is decoded for each use of its values."""
         return self._decode() if torch.compiler.is_compiling() else _DecodedOnUse(self)
 
     def forward(self, x: Any) -> Any:
