@@ -208,9 +208,12 @@ impl Folded {
     fn blame(&self, error: Error) -> Rejection {
         let Error::Argument { argument, .. } = &error else { return error.into() };
         let (input, is_gated) = (self.gemm.a.dtype, self.gemm.gate.is_some());
+        let is_packed = |it| self.arrays.get(it).is_some_and(|array| array.packing.is_some());
         let operand = match *argument {
             // No copy could be packed.
-            "b" | "ldb" | "gate" | "ld_gate" if self.gemm.b.packing.is_some() => {
+            "b" | "ldb" | "gate" | "ld_gate"
+                if is_packed(Operand::B) || is_packed(Operand::Gate) =>
+            {
                 return error.into();
             }
             "a" | "lda" => Operand::A,
