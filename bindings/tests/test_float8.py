@@ -136,17 +136,8 @@ def test_a_grouped_float8_result():
     assert amax == abs(exact).max()
 
 
-EMPTY = pytest.mark.xfail(raises=AssertionError, strict=True, reason="an empty plan clears no amax")
-
-
 @pytest.mark.parametrize(
-    "shapes",
-    [
-        pytest.param(((0, 8), (8, 4)), marks=EMPTY),
-        pytest.param(((0, 3, 8), (8, 4)), marks=EMPTY),
-        ((3, 0), (0, 4)),
-    ],
-    ids=str,
+    "shapes", [((0, 8), (8, 4)), ((0, 3, 8), (8, 4)), ((3, 0), (0, 4))], ids=str
 )
 def test_the_amax_of_nothing_is_zero(shapes):
     amax = np.ones((), "f4")

@@ -121,7 +121,7 @@ def test_refusals():
         (TypeError, "float16 or bfloat16, not float32", lambda: quantize(b.astype("f4"), "int4")),
         (TypeError, "b is a list", lambda: quantize([[1.0]], "int4")),
         (ValueError, "b has shape", lambda: quantize(b[0], "int4")),
-        (ValueError, "format.*int3.*int4", lambda: quantize(b, "int3")),
+        (ValueError, "format.*int3.*int4.* f8e4m3", lambda: quantize(b, "int3")),
         (ValueError, "group_size: mxfp4 takes 32", lambda: quantize(b, "mxfp4", 64)),
         (ValueError, "group_size is -1", lambda: quantize(b, "int4", -1)),
         (ValueError, "b: it holds NaN", lambda: quantize(b * np.nan, "int8")),

@@ -110,7 +110,7 @@ impl ArrayGemm {
         let n = if is_vector[1] { 1 } else { b[b.len() - 1] };
         let k = a[a.len() - 1];
 
-        let scales = ArrayScales::new(self, [m, n, k]);
+        let scales = ArrayScales::new(&self.arrays, [m, n, k]);
         let mut arrays = PerOperand::default();
         for (operand, given) in self.arrays() {
             let wrong = |rule: String| {

@@ -2,7 +2,10 @@
 
 use macrotile_runtime::Scaling;
 
-use crate::call::{array_gemm::ArrayGemm, operand::Operand};
+use crate::call::{
+    array::RawArray,
+    operand::{Operand, PerOperand},
+};
 
 /// The scales of A, on side 0, and of B and its gate.
 pub(super) struct ArrayScales {
@@ -13,21 +16,21 @@ pub(super) struct ArrayScales {
 }
 
 impl ArrayScales {
-    pub fn new(product: &ArrayGemm, sizes: [u64; 3]) -> Self {
-        let is_fp8 = product.get(Operand::A).is_some_and(|a| a.dtype.is_fp8());
+    pub fn new(arrays: &PerOperand<Option<RawArray>>, sizes: [u64; 3]) -> Self {
+        let get = |operand: Operand| arrays[operand as usize].as_ref();
+        let is_fp8 = get(Operand::A).is_some_and(|a| a.dtype.is_fp8());
         let vectors = Self { sizes, is_fp8, blocks: None };
         let fits = |side: usize, scaling| {
-            let arrays: &[_] =
+            let scales: &[_] =
                 [&[Operand::ScaleA][..], &[Operand::ScaleB, Operand::GateScale]][side];
-            arrays.iter().filter_map(|&it| product.get(it)).all(|array| {
+            scales.iter().filter_map(|&it| get(it)).all(|array| {
                 let mut pairs =
                     array.shape.iter().rev().zip(vectors.sides_of(side, scaling).into_iter().rev());
                 pairs.all(|(&own, needed)| own == 1 || own == needed)
             })
         };
         // A's scales with one axis were meant for its rows, even if they are as many as its blocks.
-        let is_flat =
-            product.get(Operand::ScaleA).is_some_and(|it| it.shape.len() == 1 && it.count() > 1);
+        let is_flat = get(Operand::ScaleA).is_some_and(|it| it.shape.len() == 1 && it.count() > 1);
         if !is_fp8 || is_flat || (fits(0, Scaling::Vector) && fits(1, Scaling::Vector)) {
             return vectors;
         }

@@ -90,7 +90,8 @@ impl Folded {
         Ok(first)
     }
 
-    /// Calls `run` for the [first](Self::first) GEMM and each of the others, unless D is empty.
+    /// Calls `run` for the [first](Self::first) GEMM and each of the others. An empty D needs none,
+    /// unless there is an amax to clear.
     pub fn for_each(
         &self,
         addresses: &PerOperand<u64>,
@@ -99,6 +100,9 @@ impl Folded {
     ) -> Result<(), Rejection> {
         let (problem, operands) = self.first(addresses, scalars)?;
         if self.spans[Operand::Out as usize] == 0 {
+            if operands.amax != 0 {
+                run(&Problem { m: 0, n: 0, ..problem }, &operands)?;
+            }
             return Ok(());
         }
         run(&problem, &operands)?;

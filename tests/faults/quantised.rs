@@ -195,6 +195,14 @@ fn an_eight_bit_result_rounds_to_even_and_saturates() {
     check_tasks(&CONTEXT, &Vec::from_iter(cases.map(|case| first_kernel_on(&CONTEXT, case))));
 }
 
+#[test]
+fn an_empty_problem_leaves_its_family_usable() {
+    let (context, family) = (context_on(open_device()), QUANTISED[0]);
+    for sizes in [[0, 0, 8], [3, 2, 8]] {
+        check_selected(&context, &Case::tight(family, sizes), 0).unwrap();
+    }
+}
+
 /// The checker itself: scales that are read in another order, and a result's lost terms, are seen.
 #[test]
 fn a_call_with_other_scales_or_no_amax_is_found_wrong() {

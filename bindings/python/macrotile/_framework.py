@@ -14,7 +14,6 @@ from ._packed_operand import PackedOperand
 
 if TYPE_CHECKING:
     from ._native import Call, Description, Launches
-    from ._weights import PackedWeight
 
 # The arguments that a product writes.
 RESULTS = ("out", "aux", "amax")
@@ -53,7 +52,8 @@ class Framework(ABC):
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         """A new row-major array."""
 
-    def adopt_packed(self, weight: PackedWeight, name: str) -> Any:
+    def adopt_packed(self, weight: Any, name: str) -> Any:
+        """`adopt` for a `PackedWeight`."""
         if name not in ("b", "gate"):
             raise TypeError(f"{name} is a packed weight, which only b and gate can be")
         return PackedOperand(self.adopt(weight.lines, name), weight.shape, weight.packing.name)

@@ -7,8 +7,6 @@ use pyo3::{
     pybacked::PyBackedStr,
 };
 
-use crate::outcome::to_python;
-
 /// An element type, by the name that NumPy and PyTorch share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Type(pub DType);
@@ -41,7 +39,9 @@ impl Type {
         match name.split_once(':') {
             None => Ok((Self::named(name)?, None)),
             Some((name, packing)) => {
-                Ok((Self::named(name)?, Some(packing.parse().map_err(to_python)?)))
+                let packing =
+                    packing.parse().map_err(|error| PyValueError::new_err(format!("{error}")));
+                Ok((Self::named(name)?, Some(packing?)))
             }
         }
     }

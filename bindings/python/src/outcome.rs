@@ -20,6 +20,10 @@ create_exception!(
 
 pub fn to_python(error: Error) -> PyErr {
     match error {
+        // One format shares its name with a type, and keeps it in Python.
+        Error::Argument { argument: "format" | "group_size", .. } => {
+            PyValueError::new_err(error.to_string())
+        }
         Error::Argument { argument, rule } => {
             PyValueError::new_err(format!("bad {}: {}", keyword(argument), with_numpy_types(&rule)))
         }

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from macrotile import _tensors
-from routed import DEVICE, enabled, integers
+from routed import DEVICE, enabled, integers, same_with_and_without
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
@@ -53,11 +53,16 @@ def test_mixed_factors_and_float8_results(calls, types):
     two, quarter = (torch.tensor(value, device=DEVICE) for value in (2.0, 0.25))
     exact = 4 * a.float() @ b.float() + bias
     with enabled():
-        found = torch._scaled_mm(a, b, two, two, bias, quarter, types[2])
-    # As in cuBLAS, `scale_result` multiplies, and only a float8 result.
-    expected = (exact / 4 if out_dtype.itemsize == 1 else exact).to(out_dtype)
-    assert found.dtype == out_dtype and torch.equal(found.float(), expected.float())
+        ignored = None if out_dtype.itemsize == 1 else quarter
+        found = torch._scaled_mm(a, b, two, two, bias, ignored, types[2])
+    assert found.dtype == out_dtype and torch.equal(found.float(), exact.to(out_dtype).float())
     assert adapter.stats() == {"macrotile": {"_scaled_mm": 1}, "pytorch": {}}
+
+
+def test_the_scale_of_a_float8_result_is_left_to_pytorch(calls):
+    (a, b), two = factors(E4M3), torch.tensor(2.0, device=DEVICE)
+    same_with_and_without(lambda: torch._scaled_mm(a, b, two, two, None, two, E4M3).float())
+    assert not calls
 
 
 def block_scaled(operator, heights, m=144, n=272, k=272):

@@ -47,8 +47,12 @@ def close(found, expected):
 @pytest.fixture(scope="module")
 def distilgpt2():
     name = "distilbert/distilgpt2"
-    tokens = transformers.AutoTokenizer.from_pretrained(name)("The capital of France is").input_ids
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.half)
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.half)
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+    tokens = tokenizer("The capital of France is").input_ids
     return model.to(DEVICE), torch.tensor([tokens], device=DEVICE)
 
 

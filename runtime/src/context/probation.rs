@@ -52,6 +52,10 @@ impl Probation {
         solution: &Solution,
         route: &[Loaded],
     ) -> Result<()> {
+        // An empty problem has no kernels, and a trial of none would condemn its solution.
+        if route.is_empty() {
+            return Ok(());
+        }
         // A split trial leaves D to the reduction, and a stream-K launch also finishes tiles by itself.
         if let [unsplit @ .., Loaded { kernel: Kernel::Reduce(_), .. }] = route {
             self.admit(device, solution, unsplit)?;

@@ -76,16 +76,16 @@ impl Plan {
     ) -> Result<()> {
         let problem = self.problem();
         operands.validate(problem)?;
-        if self.steps.is_empty() {
-            return Ok(());
-        }
-        let call =
-            Call { operands, parts: workspace.divide(self.fit(), problem, operands)?, stream };
+        let has_steps = !self.steps.is_empty();
+        let parts =
+            has_steps.then(|| workspace.divide(self.fit(), problem, operands)).transpose()?;
         if operands.amax != 0 && !operands.raises_amax {
             let clear = Command::Fill { address: operands.amax, bytes: size_of::<f32>(), value: 0 };
             // SAFETY: the caller vouches for `amax`.
             unsafe { self.setting.device.backend().enqueue(clear, stream)? };
         }
+        let Some(parts) = parts else { return Ok(()) };
+        let call = Call { operands, parts, stream };
         let mut has_written = false;
         for step in &self.steps {
             // SAFETY: the call was just checked against the problem, and the caller vouches for its memory.

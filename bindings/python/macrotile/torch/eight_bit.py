@@ -54,10 +54,10 @@ def scaled_mm(
         out_dtype = a.dtype if out is None else out.dtype
     arrays = named(a, b, None if bias is None else bias.flatten())
     arrays |= {"scale_a": scale_a, "scale_b": scale_b}
-    # PyTorch's contract is to ignore `scale_result` for a wider result.
     if out_dtype.itemsize == 1:
+        # For a wider result, every release ignores it.
         if scale_result is not None:
-            arrays["scale_out"] = scale_result
+            raise Declined("PyTorch's releases differ on whether scale_result applies")
         if bias is not None:
             arrays["bias"] = arrays["bias"].float()
     return _multiply(arrays, out_dtype, out)
