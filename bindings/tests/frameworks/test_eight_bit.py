@@ -62,7 +62,7 @@ def test_mixed_factors_and_float8_results(calls, types):
 def test_the_scale_of_a_float8_result_is_left_to_pytorch(calls):
     (a, b), two = factors(E4M3), torch.tensor(2.0, device=DEVICE)
     same_with_and_without(lambda: torch._scaled_mm(a, b, two, two, None, two, E4M3).float())
-    assert not calls
+    assert "_scaled_mm" in adapter.stats()["pytorch"]
 
 
 def block_scaled(operator, heights, m=144, n=272, k=272):
