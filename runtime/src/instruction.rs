@@ -150,7 +150,7 @@ impl Instruction {
 
     /// The type of B as the instruction reads it.
     pub fn operand_b(self) -> DType {
-        self.operand.other_fp8().filter(|_| self.mixed).unwrap_or(self.operand)
+        self.operand.partner(self.mixed)
     }
 
     /// Whether this is one of [`Self::dot`].

@@ -10,6 +10,7 @@ use crate::{
     problem::{
         dtype::DType,
         packing::{Packing, WeightFormat},
+        product::Problem,
     },
 };
 
@@ -43,8 +44,8 @@ impl PackedLines {
             let rule = format!("packed weights are f16 or bf16, not {dtype}");
             return Err(Error::argument("type", rule));
         }
-        if k > i32::MAX as u64 {
-            return Err(Error::argument("k", format!("{k} is over {}", i32::MAX)));
+        if k > Problem::MAX_SIZE {
+            return Err(Error::argument("k", format!("{k} is over {}", Problem::MAX_SIZE)));
         }
         let number = |code: u8| match packing.format() {
             WeightFormat::Int4 | WeightFormat::Int4Zeros => code.into(),
@@ -84,7 +85,7 @@ impl PackedLines {
     pub fn pack(&self, codes: &[u8], scales: &[f32], zeros: &[u8]) -> Result<Vec<u8>> {
         let (lines, format) = (self.count("codes", codes.len(), self.k)?, self.packing.format());
         let groups = self.packing.groups(self.k as u64) as usize;
-        let zero_count = if format == WeightFormat::Int4Zeros { lines * groups } else { 0 };
+        let zero_count = if format.has_zero_points() { lines * groups } else { 0 };
         for (name, given, needed) in
             [("scales", scales.len(), lines * groups), ("zeros", zeros.len(), zero_count)]
         {
@@ -133,9 +134,9 @@ impl PackedLines {
         }))
     }
 
-    /// The code whose value is nearest to `value`, at this scale and with a zero point of 8.
-    pub fn code_for(&self, value: f32, scale: f32) -> u8 {
-        self.nearest_code(value, Header { scale, zero: self.usual_zero() })
+    /// The code whose value is nearest to `value`, at a scale of 1 and with any zero point at 8.
+    pub fn code_for(&self, value: f32) -> u8 {
+        self.nearest_code(value, Header { scale: 1.0, zero: self.usual_zero() })
     }
 
     fn usual_zero(&self) -> f32 {
@@ -238,7 +239,7 @@ impl PackedLines {
             (WeightFormat::Mxfp4, &[exponent, ..]) => f32::from_bits(u32::from(exponent) << 23),
             _ => half(0),
         };
-        let has_zeros = self.packing.format() == WeightFormat::Int4Zeros;
+        let has_zeros = self.packing.format().has_zero_points();
         Header { scale, zero: if has_zeros { half(2) } else { self.usual_zero() } }
     }
 

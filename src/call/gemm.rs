@@ -108,8 +108,7 @@ impl RawGemm {
     fn check_agreement(&self) -> Result<()> {
         let Self { a, b, c, d, .. } = self;
         let ([mut m, k], mut n) = (a.sides, b.sides[1]);
-        let is_mixed = Some(b.dtype) == a.dtype.other_fp8();
-        check_matrix("b", b, [k, n], if is_mixed { b.dtype } else { a.dtype })?;
+        check_matrix("b", b, [k, n], if a.dtype.pairs_with(b.dtype) { b.dtype } else { a.dtype })?;
         if let Some(RawGate { side, matrix }) = &self.gate {
             let (factor, other) = if *side == Side::A { (a, b) } else { (b, a) };
             check_matrix("gate", matrix, factor.sides, factor.dtype)?;

@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, mem::MaybeUninit, slice};
 
-use macrotile::{Error, PackedLines, Result, WeightFormat};
+use macrotile::{Error, PackedLines, Result};
 
 use crate::{
     arguments::{dtype, size},
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn macrotile_pack(
     guard(|| {
         let lines = required("lines", lines)?;
         let (packing, k) = (lines.packing.read()?, lines.k as u64);
-        let has_zeros = packing.format() == WeightFormat::Int4Zeros;
+        let has_zeros = packing.format().has_zero_points();
         if !has_zeros && !zero_points.is_null() {
             return Err(Error::argument("zero_points", format!("{} has none", packing.format())));
         }

@@ -91,7 +91,7 @@ fn check_types(gemm: &ArrayGemm) -> PyResult<()> {
     let name = |dtype| Type(dtype).name();
     for (operand, array) in gemm.arrays() {
         let (needed, reason) = match operand {
-            Operand::B if Some(array.dtype) == input.other_fp8() => continue,
+            Operand::B if input.pairs_with(array.dtype) => continue,
             Operand::A | Operand::B => (input, "a is"),
             Operand::Gate => (dtype(Operand::B).unwrap_or(input), "b is"),
             Operand::Bias if array.dtype == DType::F32 && output.bytes() < 4 => continue,
@@ -112,7 +112,7 @@ fn check_types(gemm: &ArrayGemm) -> PyResult<()> {
             )));
         }
     }
-    if !input.all_outputs().any(|it| it == output) {
+    if !input.can_give(output) {
         let message = format!("{} inputs cannot give {}", name(input), name(output));
         return Err(PyTypeError::new_err(message));
     }

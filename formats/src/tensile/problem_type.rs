@@ -167,7 +167,7 @@ fn output_type(node: &Node, input: DType, dialect: Dialect, found: &mut Gathered
     let given = node.get("DestDataType").map_or_else(|| node.require("DataType"), Ok)?;
     let output = dialect.read(given)?;
     let stored = output.dtype.map(|dtype| if dtype == DType::Tf32 { DType::F32 } else { dtype });
-    Ok(stored.filter(|&output| input.all_outputs().any(|it| it == output)).unwrap_or_else(|| {
+    Ok(stored.filter(|&output| input.can_give(output)).unwrap_or_else(|| {
         let (letter, instead) = (quote(&output.letter), input.default_output());
         let rule = format!(
             "DestDataType {letter} is refused for {input} inputs; the tiles and sizes are taken \

@@ -294,7 +294,7 @@ impl<'a> Call<'a> {
         }
         let (b, d) = (named("b_type", usual)?, named("d_type", usual)?);
         let c = named("c_type", d.name())?;
-        if !a.partners().any(|partner| partner == b) {
+        if !a.pairs_with(b) {
             return Err(format!("a_type {a} with b_type {b} is refused: {UNMIXED}"));
         }
         if c != d {

@@ -80,7 +80,7 @@ fn read_types(mut text: &str) -> Result<[DType; 3], String> {
     }
     match types[..] {
         [input] => Ok([input, input, input.default_output()]),
-        [a, b, output] if a.partners().any(|partner| partner == b) => Ok([a, b, output]),
+        [a, b, output] if a.pairs_with(b) => Ok([a, b, output]),
         [a, b, _] => Err(format!("{a} times {b} is refused: {UNMIXED}")),
         _ => Err("the operation names neither one type nor three".into()),
     }

@@ -7,14 +7,8 @@ use crate::{
     arithmetic::Arithmetic,
     error::Result,
     problem::{
-        dtype::DType,
-        epilogue::Gating,
-        factor::Scaling,
-        groups::Grouping,
-        layout::Matrix,
-        operands::Operands,
-        packing::{Packing, WeightFormat},
-        product::Problem,
+        dtype::DType, epilogue::Gating, factor::Scaling, groups::Grouping, layout::Matrix,
+        operands::Operands, packing::Packing, product::Problem,
     },
     weights::PackedLines,
 };
@@ -55,9 +49,9 @@ fn scales(problem: &Problem, lines: u64, blocks: u64) -> Vec<f32> {
 
 fn packed(problem: &Problem, matrix: Matrix, packing: Packing) -> Result<Vec<u8>> {
     let (lines, k) = (PackedLines::new(packing, problem.input(), problem.k)?, problem.k);
-    let code = |at| lines.code_for(element(problem, matrix, at % k, at / k).re as f32, 1.0);
+    let code = |at| lines.code_for(element(problem, matrix, at % k, at / k).re as f32);
     let scales = scales(problem, problem.m, packing.groups(k));
-    let zeros = vec![8; if packing.format() == WeightFormat::Int4Zeros { scales.len() } else { 0 }];
+    let zeros = vec![8; if packing.format().has_zero_points() { scales.len() } else { 0 }];
     lines.pack(&Vec::from_iter((0..problem.m * k).map(code)), &scales, &zeros)
 }
 

@@ -172,7 +172,7 @@ impl Declarations {
                         "bits": format.map_or(0, WeightFormat::bits),
                         "header_bytes": format.map_or(1, WeightFormat::header_bytes),
                         "floats": matches!(format, Some(WeightFormat::F8E4M3 | WeightFormat::Mxfp4)),
-                        "zero_points": format == Some(WeightFormat::Int4Zeros),
+                        "zero_points": format.is_some_and(WeightFormat::has_zero_points),
                     },
                 }))
             }

@@ -268,8 +268,7 @@ impl Solution {
             }
             Design::Staged(staged) => {
                 let operand = &staged.operands[matrix.side()];
-                let bits = problem.packing(matrix).map(|packing| packing.format().bits());
-                let bytes = operand.vector * bits.unwrap_or(8 * problem.input().bytes() as u32) / 8;
+                let bytes = operand.vector * self.family.element_bits(matrix.side()) / 8;
                 // A vector that straddled the end of a column would read what is not ours.
                 let whole_vectors =
                     alignment >= bytes && region.column_bytes & u64::from(bytes - 1) == 0;

@@ -66,8 +66,8 @@ impl Plan {
     /// # Safety
     /// The operands must be device memory laid out as the problem says, and `stream` must belong
     /// to the plan's device. Until the GEMM completes, the operands and workspace must stay
-    /// alive, and nothing else may touch D, `aux`, `amax` or the workspace or write the inputs. The outputs
-    /// of a pointer array must overlap neither each other nor any input.
+    /// alive, and nothing else may touch D, `aux`, `amax` or the workspace or write the inputs.
+    /// The outputs of a pointer array must overlap neither each other nor any input.
     pub unsafe fn launch(
         &self,
         operands: &Operands,

@@ -110,6 +110,21 @@ impl DType {
         [self].into_iter().chain(self.other_fp8())
     }
 
+    /// Whether `b` is one of its [partners](Self::partners).
+    pub fn pairs_with(self, b: Self) -> bool {
+        self.partners().any(|partner| partner == b)
+    }
+
+    /// The type of B if A has this one, in a product that is `mixed` or is not.
+    pub(crate) fn partner(self, mixed: bool) -> Self {
+        self.other_fp8().filter(|_| mixed).unwrap_or(self)
+    }
+
+    /// Whether `output` is one of [all its outputs](Self::all_outputs).
+    pub fn can_give(self, output: Self) -> bool {
+        self.all_outputs().any(|it| it == output)
+    }
+
     /// Every type that C and D can have for this input type: the [usual ones](Self::outputs), and
     /// for an 8-bit float, both of its dialect.
     pub fn all_outputs(self) -> impl Iterator<Item = Self> {

@@ -58,8 +58,14 @@ impl Scaling {
     /// Which scale goes with an element, if any does, for scales with these `strides` across lines
     /// and along k.
     pub fn index(self, line: u64, k: u64, strides: [u32; 2]) -> Option<u64> {
-        let [lines, blocks] = self.counts(line + 1, k + 1);
-        Some(lines.checked_sub(1)? * u64::from(strides[0]) + (blocks - 1) * u64::from(strides[1]))
+        let [across, along] = match self {
+            Self::None => return None,
+            Self::Tensor => [0, 0],
+            Self::Vector => [line, 0],
+            Self::Block1x128 => [line, k / Self::BLOCK],
+            Self::Block128x128 => [line / Self::BLOCK, k / Self::BLOCK],
+        };
+        Some(across * u64::from(strides[0]) + along * u64::from(strides[1]))
     }
 
     /// How many scales there are across a factor's `lines`, which are A's rows or B's columns, and

@@ -105,7 +105,17 @@ impl Family {
 
     /// The type of B.
     pub fn input_b(self) -> DType {
-        self.input.other_fp8().filter(|_| self.mixed).unwrap_or(self.input)
+        self.input.partner(self.mixed)
+    }
+
+    /// The format of A's codes, on side 0, if it is packed. B is never packed.
+    pub(crate) fn weight_format(self, side: usize) -> Option<WeightFormat> {
+        self.quantisation.format().filter(|_| side == 0)
+    }
+
+    /// The size in memory of an element of A, on side 0, or of B.
+    pub(crate) fn element_bits(self, side: usize) -> u32 {
+        self.weight_format(side).map_or(8 * self.input.bytes() as u32, WeightFormat::bits)
     }
 
     /// Every [plain](Self::plain) family. The others are built only on request.
@@ -141,11 +151,8 @@ impl Family {
 
     /// The family of the usual types with no gate, no groups and no quantisation.
     pub fn plain(self) -> Self {
-        Self {
-            output: self.with_usual_types().output,
-            trans: self.trans,
-            ..Self::new(self.input, self.trans)
-        }
+        let (gating, grouping, quantisation) = Default::default();
+        Self { gating, grouping, quantisation, ..self.with_usual_types() }
     }
 
     /// Whether it has packed weights, block scales, mixed types or an 8-bit float for its output.
@@ -184,7 +191,7 @@ impl Family {
         if input.outputs().is_empty() {
             return Err(Error::argument("type", format!("{input} is only an output type")));
         }
-        if !input.all_outputs().any(|it| it == output) {
+        if !input.can_give(output) {
             let names: Vec<_> = input.all_outputs().map(DType::name).collect();
             let rule = format!("{input} inputs give {}, not {output}", names.join(" or "));
             return Err(Error::argument("output", rule));

@@ -40,6 +40,11 @@ impl WeightFormat {
         }
     }
 
+    /// Whether each group stores a zero point of its own.
+    pub fn has_zero_points(self) -> bool {
+        self == Self::Int4Zeros
+    }
+
     /// The sizes that a group can have. The last is the default.
     pub fn group_sizes(self) -> &'static [u32] {
         if self == Self::Mxfp4 { &[32] } else { &[32, 64, 128] }

@@ -396,7 +396,7 @@ impl Problem {
 
     fn validate_factors(&self) -> Result<()> {
         let Self { a, b, .. } = self;
-        if b.dtype != a.dtype && Some(b.dtype) != a.dtype.other_fp8() {
+        if !a.dtype.pairs_with(b.dtype) {
             let names = Vec::from_iter(a.dtype.partners().map(DType::name)).join(" or ");
             let rule = format!("it is {}, and the other factor needs it to be {names}", b.dtype);
             return Err(Error::argument("b", rule));

@@ -37,7 +37,8 @@ impl Catalog {
     }
 
     /// A gated or grouped kernel does much the work of the plain one with its tile. So recipes
-    /// serve both gatings, and a family that has none of its own takes those of the nearest that has.
+    /// serve both gatings, and a family that has none of its own takes those of the nearest that
+    /// has.
     pub fn recipes_for(&self, family: Family) -> impl Iterator<Item = &Recipe> {
         let lender = self.lender(family);
         self.recipes.iter().filter(move |recipe| recipe.families.contains(&lender))

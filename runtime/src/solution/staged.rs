@@ -15,8 +15,7 @@ use crate::{
         parameters::{InstructionChoice, MainLoop, Parameters, Refusal, require},
         slices::{planes, sliced_family},
         staged_choices::{
-            CELL_BYTES, WaveLayouts, choice_of, choose_instruction, choose_vectors, element_bits,
-            power_of_two_in,
+            CELL_BYTES, WaveLayouts, choice_of, choose_instruction, choose_vectors, power_of_two_in,
         },
         staged_registers::{LaneRegisters, RegisterBudget},
     },
@@ -433,7 +432,7 @@ impl Request<'_> {
         };
         for (index, side) in staged.operands.iter().enumerate() {
             let matrices = if index == 0 { self.a_matrices() } else { 1 };
-            let load = (side.vector * element_bits(self.family, index)).div_ceil(32);
+            let load = (side.vector * self.family.element_bits(index)).div_ceil(32);
             lane.loads += matrices * side.rounds * (side.stack * load + 1);
             if index == 0 && self.family.quantisation.format().is_some() {
                 // Each load has a header with its offset, and one at a time is decoded.

@@ -1,5 +1,7 @@
 //! What the staged loop chooses where a solution leaves it open: instruction, waves and vectors.
 
+use std::fmt::Display;
+
 use crate::{
     arch::{Arch, BLOCK_SIMDS},
     instruction::{Instruction, LaneMap},
@@ -85,12 +87,6 @@ impl WaveLayouts {
     }
 }
 
-/// The size in memory of an element of A, on side 0, or of B.
-pub(super) fn element_bits(family: Family, side: usize) -> u32 {
-    let format = family.quantisation.format().filter(|_| side == 0);
-    format.map_or(8 * family.input.bytes() as u32, |format| format.bits())
-}
-
 pub(super) fn choose_vectors(
     family: Family,
     given: &Parameters,
@@ -102,8 +98,8 @@ pub(super) fn choose_vectors(
     let (input, depth) = (family.input, given.macro_tile[2]);
     let mut vectors = [1; 2];
     for (side, k_major) in family.trans.k_major().into_iter().enumerate() {
-        let (rows, widest) = (rows[side], 8 * CELL_BYTES / element_bits(family, side));
-        let format = family.quantisation.format().filter(|_| side == 0);
+        let (rows, widest) = (rows[side], 8 * CELL_BYTES / family.element_bits(side));
+        let format = family.weight_format(side);
         // Codes are read in whole words. Decoding takes long, so every thread should have some.
         let narrowest = format.map_or(1, |format| 32 / format.bits());
         let busy = (rows * depth / threads).max(narrowest).next_power_of_two();
@@ -118,7 +114,7 @@ pub(super) fn choose_vectors(
             None => fills_cells,
         };
         let derived = power_of_two_in(extent, widest.min(wanted));
-        let name = format.map_or(input.to_string(), |format| format.to_string());
+        let name: &dyn Display = format.as_ref().map_or(&input, |format| format);
         let vector = given.vector_width.map_or(derived, |widths| widths[side]);
         require!(
             vector.is_power_of_two() && vector <= widest,

@@ -173,12 +173,13 @@ impl FamilyFlags {
             && (self.quantisation.is_empty() || self.quantisation.contains(&family.quantisation))
     }
 
-    /// Whether they allow it, and a flag asks for each way in which it is quantised.
-    pub fn ask_for(&self, family: Family) -> bool {
-        self.allow(family)
-            && self.mixed == family.mixed
+    /// Whether they allow it, and either a solutions file names it or a flag asks for each way in
+    /// which it is quantised.
+    pub fn select(&self, family: Family, is_named: bool) -> bool {
+        let is_asked_for = self.mixed == family.mixed
             && (family.quantisation.is_none() || !self.quantisation.is_empty())
-            && (!family.output.is_fp8() || !self.outputs.is_empty())
+            && (!family.output.is_fp8() || !self.outputs.is_empty());
+        self.allow(family) && (is_named || is_asked_for)
     }
 }
 

@@ -183,7 +183,7 @@ impl Generate {
                 own.contains(&family.with_gating(Gating::None).with_grouping(Grouping::None))
             };
             families.retain(|&family| {
-                self.allow(family) && (self.families.ask_for(family) || is_named(family))
+                self.allow(family) && self.families.select(family, is_named(family))
             });
             families.retain(|&family| {
                 self.files.is_empty() || Library::has_candidates(&catalog, family)

@@ -166,9 +166,7 @@ fn asked_families(flags: &Flags, context: &Context) -> (Vec<Family>, bool) {
         candidates.iter().any(|candidate| !candidate.solution.is_edge_kernel())
     };
     let own = context.selector().catalog().own_quantised_families();
-    let is_asked = |&family: &Family| {
-        flags.families.ask_for(family) || (own.contains(&family) && flags.families.allow(family))
-    };
+    let is_asked = |&family: &Family| flags.families.select(family, own.contains(&family));
     let mut families = Vec::from_iter(bare_families().filter(is_asked));
     families.retain(|family| flags.catalog.solutions.is_empty() || offered(family));
     let is_default = |family: &Family| family.output == family.input.default_output();

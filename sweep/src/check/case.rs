@@ -319,7 +319,7 @@ impl Case {
 }
 
 /// What a matrix's leading dimension and batch stride must be multiples of.
-pub(super) fn least_step(problem: &Problem, matrix: Matrix) -> u64 {
+fn least_step(problem: &Problem, matrix: Matrix) -> u64 {
     problem.packing(matrix).map_or(1, |_| Packing::ALIGNMENT.into())
 }
 

@@ -18,12 +18,12 @@ pub(super) fn line(
     let packing = case.problem.a.packing.expect("only a packed matrix has lines");
     let (format, size) = (packing.format(), u64::from(packing.group_size()));
     let zero = |_| if matches!(case.data, Data::Given(_)) { 8 } else { rng.u8(4..=11) };
-    let zero_count = if format == WeightFormat::Int4Zeros { packing.groups(k) } else { 0 };
+    let zero_count = if format.has_zero_points() { packing.groups(k) } else { 0 };
     let mut zeros = Vec::from_iter((0..zero_count).map(zero));
     let code = |at: u64| match &case.data {
         Data::Integers => match zeros.get((at / size) as usize) {
             Some(zero) => zero - 4 + rng.u8(0..=8),
-            None => lines.code_for(rng.i8(-4..=4).into(), 1.0),
+            None => lines.code_for(rng.i8(-4..=4).into()),
         },
         Data::Reals => match rng.u8(..) >> (8 - format.bits()) {
             nan @ (0x7f | 0xff) if format == WeightFormat::F8E4M3 => nan - 1,
@@ -32,7 +32,7 @@ pub(super) fn line(
         Data::Given(write) => {
             let mut bytes = [0; 2];
             write(matrix, [row, at], dtype, &mut bytes);
-            lines.code_for(dtype.decode(&bytes).re as f32, 1.0)
+            lines.code_for(dtype.decode(&bytes).re as f32)
         }
     };
     let codes = Vec::from_iter((0..k).map(code));

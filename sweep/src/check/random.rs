@@ -16,8 +16,8 @@ use crate::check::{
 };
 
 /// `count` cases, drawn around each solution's tile in turn. Each is for that solution and for
-/// the selector's pick, unless that would be one more gated, grouped or quantised kernel to compile. A
-/// longer run with the same seed starts with the same cases.
+/// the selector's pick, unless that would be one more gated, grouped or quantised kernel to
+/// compile. A longer run with the same seed starts with the same cases.
 pub fn random_tasks(
     selector: &Selector,
     solutions: &[Arc<Solution>],

@@ -3,9 +3,7 @@
 
 use std::{convert::identity, ops::Range};
 
-use macrotile_runtime::{
-    Activation, Arithmetic, Axis, Complex64, DType, Isa, Matrix, Op, Scaling, Target,
-};
+use macrotile_runtime::{Activation, Arithmetic, Axis, Complex64, DType, Isa, Matrix, Op, Target};
 use rayon::prelude::*;
 
 use crate::check::{
@@ -326,18 +324,12 @@ impl Model<'_> {
     fn scale(&self, side: usize, entry: usize, line: usize, k: usize) -> f64 {
         let problem = &self.case.problem;
         let start = problem.groups().map_or(0, |it| entry * it.scale_strides[side] as usize);
-        let [line_stride, block_stride] = self.scale_strides[side].map(|stride| stride as usize);
-        let index = match problem.scaling(side) {
-            Scaling::None => return 1.0,
-            Scaling::Tensor => 0,
-            Scaling::Vector => line,
-            Scaling::Block1x128 => line * line_stride + k / 128 * block_stride,
-            Scaling::Block128x128 => line / 128 * line_stride + k / 128 * block_stride,
-        };
-        self.scales[side][start + index]
+        let index = problem.scaling(side).index(line as u64, k as u64, self.scale_strides[side]);
+        index.map_or(1.0, |index| self.scales[side][start + index as usize])
     }
 
-    /// Leaves op(A) op(B), with any block scales, in the strip's values and the error allowed in that in its limits.
+    /// Leaves op(A) op(B), with any block scales, in the strip's values, and the error allowed in
+    /// that in its limits.
     fn multiply(&self, strip: &mut Strip) {
         let [Some(a), Some(b), gate] = &self.images.factors else { return };
         if !self.case.depends_on(Matrix::A) {

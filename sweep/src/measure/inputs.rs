@@ -218,14 +218,20 @@ impl Inputs {
                     None => element(self.data_of_a(), matrix, address, problem.a.op, row, k),
                 };
                 a * element(&self.factors, Matrix::B, operands.b, problem.b.op, k, source)
-                    * scale(0, scales, scale_a_start, i, k)
-                    * scale(1, operands.scale_b, scale_b_start, j, k)
             };
+            // No scale changes within a block of k.
+            let depth = &span.ranges[2];
+            let block = |first: usize| {
+                let ks = first as u64..(first as u64 + Scaling::BLOCK).min(depth.end as u64);
+                scale(0, scales, scale_a_start, i, ks.start)
+                    * scale(1, operands.scale_b, scale_b_start, j, ks.start)
+                    * ks.map(term).sum::<Complex64>()
+            };
+            let blocks = depth.clone().step_by(Scaling::BLOCK as usize).map(block);
             let bias = problem.epilogue.bias.map_or(Complex64::ZERO, |vector| {
                 read(&self.biases, bias, bias_start + if vector.axis == Axis::Row { i } else { j })
             });
-            workload.alpha * span.ranges[2].clone().map(|k| term(k as u64)).sum::<Complex64>()
-                + bias
+            workload.alpha * blocks.sum::<Complex64>() + bias
         };
         let activated = |x: Complex64| {
             Complex64::new(activate(problem.epilogue.activation, x.re, 0.0, 0.0).0, x.im)
