@@ -76,6 +76,18 @@ MT_DEVICE f32 value_of(Float8<FractionBits, Bias, Fnuz> x) {
                          (size >> FractionBits ? normal : bit_cast<u32>(f32(size) * smallest)));
 }
 
+// The same for a type with no infinity. The bits go to the bottom of f32's range, subnormals
+// included, and are then scaled.
+template <u32 FractionBits, u32 Bias, bool Fnuz>
+MT_DEVICE f32 branchless_value_of(Float8<FractionBits, Bias, Fnuz> x) {
+    constexpr u32 sign = 1u << 31, fraction_shift = 23 - FractionBits;
+    const u32 tiny = u32(i8(x.bits)) << fraction_shift & (sign | 0x7f << fraction_shift);
+    const f32 value = bit_cast<f32>(tiny) * bit_cast<f32>((2 * 127 - Bias) << 23);
+    const bool is_nan = Fnuz ? tiny == sign : (tiny & ~sign) == 0x7f << fraction_shift;
+    const f32 nan = bit_cast<f32>(0x7fc00000);
+    return is_nan ? nan : value;
+}
+
 // Rounds to nearest even. Integers saturate, and take a NaN as 0.
 template <class To, class From> MT_DEVICE To convert(From from) {
     if constexpr (same<To, From>) {

@@ -131,9 +131,12 @@ pub(crate) fn wgmma(tma: &Tma, family: Family) -> Value {
     let (sum, [of_a, of_b]) = (ptx_type(input.compute()), [input, family.input_b()].map(ptx_type));
     // The instruction's first operand is the tall one.
     let operands = if tma.swapped { format!("{of_a}.{of_b}") } else { format!("{of_b}.{of_a}") };
+    let from_registers = tma.register_transpose || family.quantisation.format().is_some();
+    // An operand in registers cannot be transposed.
+    let transposes = if from_registers { format!("{wide}") } else { format!("{tall}, {wide}") };
     let shape = |width: u32| {
         let sums = width / 2;
-        let (tall_list, wide_index) = match tma.register_transpose {
+        let (tall_list, wide_index) = match from_registers {
             true => (register_list(sums..sums + 4), sums + 4),
             false => (format!("%{sums}"), sums + 1),
         };
@@ -145,7 +148,7 @@ pub(crate) fn wgmma(tma: &Tma, family: Family) -> Value {
             // Floats take each operand's sign, and 16-bit ones whether each is transposed.
             "modifiers": match input {
                 DType::I8 => String::new(),
-                DType::F16 | DType::Bf16 => format!(", %{}, 1, {tall}, {wide}", wide_index + 2),
+                DType::F16 | DType::Bf16 => format!(", %{}, 1, {transposes}", wide_index + 2),
                 _ => ", 1, 1".into(),
             },
             "d": indices(sums),
@@ -156,7 +159,7 @@ pub(crate) fn wgmma(tma: &Tma, family: Family) -> Value {
         "width": tma.width,
         "shapes": Vec::from_iter((1..=tma.width / step).map(|steps| shape(steps * step))),
         "sum": input.compute(),
-        "from_registers": tma.register_transpose,
+        "from_registers": from_registers,
         "constraint": constraint(input.compute()),
     })
 }

@@ -120,6 +120,8 @@ impl Source {
                     self.generate("instruction.h", "wgmma", &instruction::wgmma(tma, family))?;
                     if solution.is_sliced() {
                         "multiply/wgmma_slices.h"
+                    } else if family.quantisation.format().is_some() {
+                        "multiply/wgmma_packed.h"
                     } else if tma.register_transpose {
                         "multiply/wgmma_registers.h"
                     } else {

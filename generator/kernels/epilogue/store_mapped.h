@@ -5,6 +5,7 @@
 // of each column.
 
 #include "epilogue/warp_tile.h"
+#include "loop/tma_ring.h"
 
 template <class T> class MappedStores {
     static constexpr u32 step_rows = Config::store_rows ? Config::store_rows : 32;
@@ -13,12 +14,6 @@ template <class T> class MappedStores {
 
     // From the warp's staging space to the buffer that was filled last.
     u32 buffer = 0;
-
-    // TMA's swizzle, which permutes a column's 16-byte pieces by the number of each 128 bytes.
-    MT_DEVICE static u32 swizzled(u32 column, u32 byte) {
-        const u32 offset = column * column_bytes + byte;
-        return offset ^ (offset / 128 * 16 & (column_bytes - 1));
-    }
 
     MT_DEVICE static u32 row_of(const WarpTile& warp, u32 step) {
         return warp.wide_start + step * step_rows % result_width;
@@ -50,15 +45,15 @@ template <class T> class MappedStores {
         const u32 byte = chunk * 32;
         if constexpr (sizeof(T) == 2) {
             // stmatrix takes the addresses of 16 bytes: two for each column.
-            const u32 address =
-                shared_address(at) + swizzled(warp.lane % 16, byte + warp.lane / 16 * 16);
+            const u32 address = shared_address(at) +
+                                swizzled<column_bytes>(warp.lane % 16, byte + warp.lane / 16 * 16);
             store_matrices<false>(address, {pair(first)[0], pair(first + 1)[0], pair(first + 2)[0],
                                             pair(first + 3)[0]});
         } else {
             MT_UNROLLED_FOR (u32 half = 0; half < 2; ++half)
-                store_lds(
-                    at + swizzled(warp.lane_tall() + 8 * half, byte + warp.lane_wide() * sizeof(T)),
-                    pair(first + half));
+                store_lds(at + swizzled<column_bytes>(warp.lane_tall() + 8 * half,
+                                                      byte + warp.lane_wide() * sizeof(T)),
+                          pair(first + half));
         }
     }
 

@@ -1,7 +1,8 @@
 // Moves one operand's tiles from global memory, through registers, into LDS. A "line" is one load.
 // A "stack" is a thread's lines at consecutive k, and in each "round" every thread moves one stack.
 
-#include "loop/packed.h"
+#include "loop/header_loader.h"
+#include "loop/stage_layout.h"
 #include "groups.h"
 
 template <class Side> class Loader {

@@ -11,19 +11,13 @@ constexpr u32 cell_bytes = cell_elements * sizeof(Staged);
 constexpr u32 swizzle_cells = 8;
 
 // An element's value, for the loop. AMD's compiler would branch on each fp8 element in `value_of`,
-// and NVIDIA's would spill a quantised loop. So there its bits go to the bottom of f32's range,
-// subnormals included, and are then scaled.
+// and NVIDIA's would spill a loop with block scales.
 template <class T> MT_DEVICE auto staged_value(T x) { return value_of(x); }
 template <u32 FractionBits, u32 Bias, bool Fnuz>
 MT_DEVICE f32 staged_value(Float8<FractionBits, Bias, Fnuz> x) {
-    constexpr bool has_room = Config::skewed && !Config::block_scaled && !Config::Packed::bits;
+    constexpr bool has_room = Config::skewed && !Config::block_scaled;
     if constexpr (has_room || same<decltype(x), f8e5m2>) return value_of(x);
-    constexpr u32 sign = 1u << 31, fraction_shift = 23 - FractionBits;
-    const u32 tiny = u32(i8(x.bits)) << fraction_shift & (sign | 0x7f << fraction_shift);
-    const f32 value = bit_cast<f32>(tiny) * bit_cast<f32>((2 * 127 - Bias) << 23);
-    const bool is_nan = Fnuz ? tiny == sign : (tiny & ~sign) == 0x7f << fraction_shift;
-    const f32 nan = bit_cast<f32>(0x7fc00000);
-    return is_nan ? nan : value;
+    else return branchless_value_of(x);
 }
 
 // The cell that holds `row`, among those of its k. It is shifted or permuted to avoid bank

@@ -2,7 +2,7 @@
 // each block stays on its SM for tile after tile. Blocks of a cluster share loads by multicast.
 
 #include "loop/tma_producer.h"
-#include "loop/tma_gather.h"
+#include "loop/tma_copiers.h"
 #include "multiply.h"
 #include "epilogue/warp_epilogue.h"
 
@@ -46,7 +46,8 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
             if (staggers && left == (leads ? 0 : lead)) meet_threads<256>(stagger_barrier);
             ring.await_full();
             if constexpr (Config::gathers) fence_for_tma();
-            multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp, columns);
+            multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp,
+                           {segment.first + segment.count - left, columns});
             if constexpr (wgmma_stays_in_flight) {
                 if (in_flight) release(in_flight);
                 in_flight = ring.empty();
@@ -109,7 +110,7 @@ MT_DEVICE void run(const TmaArgs& args, u8* lds) {
             shrink_registers<Config::producer_registers>();
         if (warp > multiplying_warps) {
             cluster_wait();
-            if constexpr (Config::gathers) gather(args.gemm, lds);
+            if constexpr (copying_threads > 0) copy(args.gemm, lds);
             return;
         }
         if (!elected()) exit_thread();

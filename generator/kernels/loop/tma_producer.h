@@ -2,6 +2,7 @@
 
 #include "epilogue/apply.h"
 #include "loop/tma_queue.h"
+#include "packed.h"
 
 constexpr u32 line_elements = line_bytes / sizeof(Input);
 
@@ -17,6 +18,8 @@ MT_DEVICE void load_box(u32 to, const TensorMap& map, u32 x, u32 y, u32 z, u32 f
 template <class Side> class Feed {
     static constexpr u32 slice_lines = Side::lines / Side::sharers;
     static constexpr bool is_grouped = same<Side, Config::A> ? Config::cuts_m : Config::cuts_n;
+    // No map has the height of a group's last box, or of a packed weight's.
+    static constexpr bool loads_whole_boxes = is_grouped || is_packed<Side>;
 
     const FactorMaps& maps;
     u32 row, entry, slice;
@@ -29,16 +32,27 @@ template <class Side> class Feed {
 
     MT_DEVICE const TensorMap& map() const { return is_cut ? maps.rest : maps.whole; }
 
+    // A packed weight's map counts bytes.
+    MT_DEVICE u32 line_start(u32 k, u32 box) const {
+        if constexpr (is_packed<Side>) return k / (8 / Packed::bits) + box * Side::line_bytes;
+        // TMA sees a c64 as two elements.
+        else return ((Side::k_major ? k : row) + box * line_elements) * (is_complex<Input> ? 2 : 1);
+    }
+
+    // Where the aligned bytes begin that hold a stage's headers.
+    MT_DEVICE static u32 header_start(const LoopArgs& args, u32 k) {
+        return u32(code_bytes(args)) + header_offset(k, args.group_shift) / 16 * 16;
+    }
+
     // Gives `move` each box's offset in a stage and its coordinates.
     template <u32 Unrolled, class Move> MT_DEVICE void each_box(u32 k, Move move) const {
         MT_UNROLL_BY(Unrolled)
         for (u32 box = 0; box < Side::boxes; ++box) {
             const u32 first_line = slice * slice_lines;
-            const u32 offset = Side::offset_bytes + box * Side::box_bytes + first_line * line_bytes;
-            const u32 along_line = (Side::k_major ? k : row) + box * line_elements;
+            const u32 offset =
+                Side::offset_bytes + box * Side::box_bytes + first_line * Side::line_bytes;
             const u32 line = (Side::k_major ? row : k) + first_line;
-            // TMA sees a c64 as two elements.
-            if (box < boxes) move(offset, along_line * (is_complex<Input> ? 2 : 1), line);
+            if (box < boxes) move(offset, line_start(k, box), line);
         }
     }
 
@@ -59,11 +73,11 @@ template <class Side> class Feed {
           policy(cache_policy(matrix.flags & EVICT_FIRST)) {
         u32 live = least(most(rows, row) - row, Side::rows);
         if constexpr (Side::k_major) {
-            // No map has the height of a group's last box.
-            if constexpr (is_grouped) live = round_up(live, slice_lines);
-            is_cut = !is_grouped && live < (slice + 1) * slice_lines;
+            if constexpr (loads_whole_boxes) live = round_up(live, slice_lines);
+            is_cut = !loads_whole_boxes && live < (slice + 1) * slice_lines;
             boxes = live > slice * slice_lines ? Side::boxes : 0;
-            bytes = Side::boxes * live * line_bytes;
+            bytes = live * (Side::boxes * Side::line_bytes +
+                            (is_packed<Side> ? Config::header_line_bytes : 0));
         } else {
             boxes = (live + line_elements - 1) / line_elements;
             bytes = boxes * Side::lines * line_bytes;
@@ -83,6 +97,22 @@ template <class Side> class Feed {
         each_box<4>(k, [&](u32 offset, u32 x, u32 y) {
             load_box<Side>(tiles + offset, map(), x, y, entry, full, sharers, policy);
         });
+    }
+
+    // The same two for a packed weight's headers. A gate's are the second `matrix`.
+    MT_DEVICE void prefetch_headers(const LoopArgs& args, u32 k) const {
+        if (boxes > 0)
+            tma_prefetch(maps.rest, header_start(args, k), row + slice * slice_lines, entry,
+                         policy);
+    }
+
+    MT_DEVICE void load_headers(const LoopArgs& args, u32 k, u32 matrix, u32 tiles,
+                                u32 full) const {
+        const u32 line = matrix * Side::lines + slice * slice_lines;
+        if (boxes > 0)
+            load_box<Side>(tiles + Config::headers_offset + line * Config::header_line_bytes,
+                           maps.rest, header_start(args, k), row + slice * slice_lines, entry, full,
+                           sharers, policy);
     }
 };
 
@@ -186,6 +216,8 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
                 const u32 tile_row = tile.row / (Config::cluster_m * Config::block_rows);
                 const u32 tile_column = tile.column / (Config::cluster_n * Config::B::rows);
                 a.prefetch(segment.first, early, tile_column, gemm.scheduler.tiles_n);
+                if constexpr (is_packed<Config::A>)
+                    a.prefetch_headers(factors, segment.first * Config::depth);
                 if constexpr (Config::separate_gate)
                     gate.prefetch(segment.first, early, tile_column, gemm.scheduler.tiles_n);
                 b.prefetch(segment.first, early, tile_row, gemm.scheduler.tiles_m);
@@ -208,6 +240,11 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
             a.load(k, ring.tiles(), ring.full());
             if constexpr (Config::separate_gate)
                 gate.load(k, ring.tiles() + Config::gate_offset_bytes, ring.full());
+            if constexpr (is_packed<Config::A>) {
+                a.load_headers(factors, k, 0, ring.tiles(), ring.full());
+                if constexpr (Config::separate_gate)
+                    gate.load_headers(factors, k, 1, ring.tiles(), ring.full());
+            }
             if constexpr (!Config::gathers) b.load(k, ring.tiles(), ring.full());
         }
         if (Config::grouped && count == 0) {

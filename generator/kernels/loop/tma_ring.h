@@ -9,8 +9,23 @@ constexpr u32 multiplying_warps = 4 * Config::groups;
 // line's number.
 constexpr u32 line_bytes = 128;
 
-// These join the producer in filling each stage.
-constexpr u32 gathering_threads = 96;
+// Where a byte of a line lies in its box. With shorter lines, the XOR is with the number of each
+// 128 bytes, and stays within the line.
+template <u32 LineBytes> MT_DEVICE u32 swizzled(u32 line, u32 byte) {
+    const u32 start = line * LineBytes;
+    return start + (byte ^ start / 128 * 16 % LineBytes);
+}
+
+// These join the producer in filling each stage, with what TMA cannot load.
+constexpr u32 copying_threads = Config::gathers || Config::block_scaled ? 96 : 0;
+
+// What multiplying a stage needs to know of it.
+struct Iteration {
+    // Its place along the whole of k.
+    u32 number;
+    // The columns that a tile which narrows has.
+    u32 columns;
+};
 
 // The block's place in its cluster.
 MT_DEVICE u32 rank_m() { return block_index() % Config::cluster_m; }
@@ -51,7 +66,7 @@ MT_DEVICE u32 queue_barrier(u32 lds, u32 place) {
 // barrier.
 MT_DEVICE void init_barriers(Ring ring) {
     MT_UNROLLED_FOR (; ring.stage < Config::stages; ++ring.stage) {
-        barrier_init(ring.full(), Config::gathers ? 1 + gathering_threads : 1);
+        barrier_init(ring.full(), 1 + copying_threads);
         barrier_init(ring.empty(), multiplying_warps * cluster_blocks);
     }
     if constexpr (Config::grouped)

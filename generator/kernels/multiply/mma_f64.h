@@ -81,7 +81,7 @@ MT_DEVICE void begin_sums(WarpSums&) {}
 
 // x conj(y) is conj(conj(x) y), so the loop conjugates only the operand that it reads less of.
 MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* stage, u32 warp,
-                              u32) {
+                              Iteration) {
     const bool conjugated = (args.factors.a.flags ^ args.factors.b.flags) & CONJUGATED;
     const u64 zero = u64(args.factors.a.zero) << 32 | args.factors.b.zero;
     const u32 first_line = warp_start(warp);

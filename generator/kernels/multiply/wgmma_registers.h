@@ -23,7 +23,8 @@ MT_DEVICE Words<16> read_fragment(const u8* stage, u32 warp_line, u32 slab, u32 
     return fragment;
 }
 
-MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, u32 warp, u32) {
+MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, u32 warp,
+                              Iteration) {
     const u32 tiles = shared_address(stage), warp_line = warp_start(warp);
     MT_UNROLLED_FOR (u32 first = 0; first < Config::depth / 8; first += 4) {
         Words<16> tall[4][Config::slabs];

@@ -12,7 +12,8 @@ constexpr u32 stage_blocks = Config::depth / (16 * slices * parts);
 MT_DEVICE void add_part(f32& total, u32, f32 x) { total += x; }
 MT_DEVICE void add_part(c32& total, u32 part, f32 x) { (part ? total.im : total.re) += x; }
 
-MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, u32 warp, u32) {
+MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, u32 warp,
+                              Iteration) {
     const u32 tiles = shared_address(stage);
     MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
         MT_UNROLLED_FOR (u32 part = 0; part < parts; ++part) {

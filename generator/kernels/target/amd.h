@@ -167,10 +167,11 @@ MT_DEVICE u32 pair_to_bfloats(f32 low, f32 high) {
     const auto raised = [](u32 bits) { return bits + 0x7fff + (bits >> 16 & 1); };
     return pick_bytes(raised(bit_cast<u32>(low)), raised(bit_cast<u32>(high)), 0x07060302);
 }
-// (x - y) z, for pairs of f16.
-MT_DEVICE u32 scaled_differences(u32 x, u32 y, u32 z) {
+template <u32 Mask, u32 Set> MT_DEVICE u32 mask_and_set(u32 x) { return (x & Mask) | Set; }
+// (x - y) z, for pairs of f16 and one z.
+MT_DEVICE u32 scaled_differences(u32 x, u32 y, u16 z) {
     using Pair = Vector<_Float16, 2>;
-    return bit_cast<u32>((bit_cast<Pair>(x) - bit_cast<Pair>(y)) * bit_cast<Pair>(z));
+    return bit_cast<u32>((bit_cast<Pair>(x) - bit_cast<Pair>(y)) * bit_cast<Pair>(z * 0x10001u));
 }
 MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return __builtin_fmaf(x, y, z); }
 MT_DEVICE f64 multiply_add(f64 x, f64 y, f64 z) { return __builtin_fma(x, y, z); }

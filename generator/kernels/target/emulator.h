@@ -102,11 +102,12 @@ MT_DEVICE u32 pair_to_bfloats(f32 low, f32 high) {
     const auto rounded = [](u32 bits) { return (bits + 0x7fff + (bits >> 16 & 1)) >> 16; };
     return rounded(bit_cast<u32>(high)) << 16 | rounded(bit_cast<u32>(low));
 }
-MT_DEVICE u32 scaled_differences(u32 x, u32 y, u32 z) {
+template <u32 Mask, u32 Set> MT_DEVICE u32 mask_and_set(u32 x) { return (x & Mask) | Set; }
+MT_DEVICE u32 scaled_differences(u32 x, u32 y, u16 z) {
     const auto one = [&](u32 shift) -> u32 {
         const u16 difference =
             single_to_half(half_to_single(x >> shift) - half_to_single(y >> shift));
-        return single_to_half(half_to_single(difference) * half_to_single(z >> shift));
+        return single_to_half(half_to_single(difference) * half_to_single(z));
     };
     return one(16) << 16 | one(0);
 }

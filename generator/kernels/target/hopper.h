@@ -72,6 +72,13 @@ MT_DEVICE void copy_async_if(bool wanted, u32 to, u64 from, u32 column, u32 pitc
         : "memory");
 }
 
+// The same for one word, which becomes zero unless it is `live`.
+MT_DEVICE void copy_word_async(u32 to, u64 from, bool live) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+                 "r"(live ? 4 : 0)
+                 : "memory");
+}
+
 MT_DEVICE void barrier_arrive_after_copies(u32 barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }

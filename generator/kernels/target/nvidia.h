@@ -141,12 +141,42 @@ MT_DEVICE u32 pair_to_bfloats(f32 low, f32 high) {
 #endif
 }
 
-// (x - y) z, for pairs of f16.
-MT_DEVICE u32 scaled_differences(u32 x, u32 y, u32 z) {
-    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
-    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(z));
+// The compiler would make this two instructions, with a constant each.
+template <u32 Mask, u32 Set> MT_DEVICE u32 mask_and_set(u32 x) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "n"(Mask), "n"(Set));
     return x;
 }
+
+// (x - y) z, for pairs of f16 and one z.
+MT_DEVICE u32 scaled_differences(u32 x, u32 y, u16 z) {
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+    asm("{ .reg .b32 both; mov.b32 both, {%1, %1}; mul.rn.f16x2 %0, %0, both; }"
+        : "+r"(x)
+        : "h"(z));
+    return x;
+}
+
+#if __CUDA_ARCH__ >= 900
+#define MT_HAS_NARROW_PAIRS
+
+MT_DEVICE u32 subtract_bfloat_pairs(u32 x, u32 y) {
+    asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+    return x;
+}
+
+MT_DEVICE u32 scale_bfloat_pair(u32 x, u16 scale) {
+    asm("{ .reg .b32 both; mov.b32 both, {%1, %1}; mul.rn.bf16x2 %0, %0, both; }"
+        : "+r"(x)
+        : "h"(scale));
+    return x;
+}
+
+MT_DEVICE u32 e4m3_pair_to_halves(u16 pair) {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    return halves;
+}
+#endif
 
 MT_DEVICE f32 multiply_add(f32 x, f32 y, f32 z) { return fmaf(x, y, z); }
 MT_DEVICE i32 multiply_add(i32 x, i32 y, i32 z) { return x * y + z; }

@@ -255,7 +255,7 @@ argument_struct! {
     /// The maps of one factor.
     FactorMaps {
         whole: TensorMap,
-        /// Its box has only the lines that the last whole box leaves.
+        /// Its box has only the lines that the last whole box leaves, or a packed weight's headers.
         rest: TensorMap,
     }
 }

@@ -133,7 +133,7 @@ impl Declarations {
 
     fn for_solution(solution: &Solution, fusion: Fusion, target: Target) -> Self {
         let (family, occupancy) = (solution.family, solution.parameters.occupancy.unwrap_or(1));
-        let scalar = family.input.compute().scalar();
+        let (scalar, format) = (family.input.compute().scalar(), family.quantisation.format());
         let mut all = Self::new(solution.footprint, occupancy, target)
             .with_epilogue(solution.sum(), family.output, scalar, !family.gating.is_none())
             .with(json!({
@@ -142,6 +142,13 @@ impl Declarations {
                 "block_rows": solution.result_tile()[0],
                 "separate_gate": family.gating == Gating::Separate,
                 "interleaved_gate": family.gating == Gating::Interleaved,
+                    "block_scaled": family.quantisation == Quantisation::Blocks,
+                    "Packed": {
+                        "bits": format.map_or(0, WeightFormat::bits),
+                        "header_bytes": format.map_or(1, WeightFormat::header_bytes),
+                        "floats": matches!(format, Some(WeightFormat::F8E4M3 | WeightFormat::Mxfp4)),
+                        "zero_points": format.is_some_and(WeightFormat::has_zero_points),
+                    },
             }))
             .with(json!(GroupTiling::of(solution)));
         all.types.push(("Input", solution.loop_family().input));
@@ -153,7 +160,6 @@ impl Declarations {
         match &solution.design {
             Design::Staged(staged) => {
                 let (atom, [m, n, k]) = (staged.instruction, staged.instruction.shape);
-                let format = family.quantisation.format();
                 all.types.extend([
                     ("InputB", solution.loop_family().input_b()),
                     ("Operand", atom.operand),
@@ -167,13 +173,6 @@ impl Declarations {
                     "atom_k": k,
                     "atom_sums": m * n / target.arch.wave_size(),
                     "k_groups": atom.k_groups(),
-                    "block_scaled": family.quantisation == Quantisation::Blocks,
-                    "Packed": {
-                        "bits": format.map_or(0, WeightFormat::bits),
-                        "header_bytes": format.map_or(1, WeightFormat::header_bytes),
-                        "floats": matches!(format, Some(WeightFormat::F8E4M3 | WeightFormat::Mxfp4)),
-                        "zero_points": format.is_some_and(WeightFormat::has_zero_points),
-                    },
                 }))
             }
             Design::Thin(thin) => {

@@ -259,8 +259,13 @@ impl Solution {
             {
                 Err(Mismatch::Offsets(matrix))
             }
-            // Coordinates are 32-bit, and count each part of a complex element.
+            // Coordinates are 31-bit, and count each part of a complex element, or packed bytes.
             Design::Tma(_) if region.column_bytes >= 1 << 33 => Err(Mismatch::Count),
+            Design::Tma(_)
+                if region.column_bytes >= 1 << 31 && problem.packing(matrix).is_some() =>
+            {
+                Err(Mismatch::Count)
+            }
             Design::Tma(tma) => {
                 let transpose =
                     tma.operands[matrix.side()].k_major != problem.trans().k_major()[matrix.side()];

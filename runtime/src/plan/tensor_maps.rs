@@ -31,6 +31,19 @@ impl TmaArgs {
                 return Ok(FactorMaps::default());
             }
             let (operand, k) = (&tma.operands[matrix.side()], u64::from(gemm.factors.k));
+            if let Some(packing) = problem.packing(matrix) {
+                // Each map ends with its part of a line, so that what lies past k is zeros.
+                let codes = packing.code_bytes(k);
+                let headers = packing.groups(k) * u64::from(packing.format().header_bytes());
+                let part = |end, line| {
+                    describe(DType::I8, *args, [end, problem.m], [line, operand.load_lines])
+                };
+                let whole = part(codes, operand.line_bytes)?;
+                return Ok(FactorMaps {
+                    whole,
+                    rest: part(codes + headers, tma.header_line_bytes)?,
+                });
+            }
             let stored_k_major = problem.trans().k_major()[matrix.side()];
             let rows = problem.extent(matrix)[usize::from(stored_k_major)];
             let extent = if operand.k_major { [k, rows] } else { [rows, k] };

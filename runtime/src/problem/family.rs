@@ -38,6 +38,15 @@ impl Quantisation {
         *self == Self::None
     }
 
+    /// Kinds with the same value take about the same time with the same parameters.
+    pub fn cost_class(self) -> Self {
+        match self.format().map(WeightFormat::bits) {
+            Some(4) => Self::Packed(WeightFormat::Int4),
+            Some(_) => Self::Packed(WeightFormat::Int8),
+            None => self,
+        }
+    }
+
     /// A's format, if it is packed.
     pub fn format(self) -> Option<WeightFormat> {
         if let Self::Packed(format) = self { Some(format) } else { None }

@@ -7,7 +7,7 @@ use crate::{
     arch::Limits,
     plan::fit::Input,
     problem::product::Problem,
-    select::model::{Costs, Terms, Work, output_megabytes, uncached_share},
+    select::model::{Costs, Terms, Work, output_megabytes, stored_rows, uncached_share},
     solution::derive::{Design, Solution, Split},
 };
 
@@ -16,6 +16,8 @@ pub(super) struct Demand {
     /// m, n and k.
     sizes: [f32; 3],
     batch: f32,
+    /// See [`stored_rows`].
+    stored_m: f32,
     /// One row of every entry of A, or one column of B's.
     row_megabytes: f32,
     output_megabytes: f32,
@@ -31,12 +33,16 @@ impl Demand {
         let [m, n, k] = problem.product_sizes().map(|size| size as f32);
         let repacked =
             inputs.iter().flatten().filter(|_| !problem.is_empty()).map(Input::least_tma_copy);
+        let stored_m = stored_rows(problem, m);
         Self {
             sizes: [m, n, k],
             batch,
+            stored_m,
             row_megabytes: k * batch * problem.input().bytes() as f32 * 1e-6,
             output_megabytes: output_megabytes(problem) * batch.min(1.0),
-            uncached_share: uncached_share((m + n) * k * problem.input().bytes() as f32 * 1e-6),
+            uncached_share: uncached_share(
+                (stored_m + n) * k * problem.input().bytes() as f32 * 1e-6,
+            ),
             repacked_megabytes: repacked.map(|bytes| bytes as f32 * 1e-6).sum(),
         }
     }
@@ -95,14 +101,14 @@ impl Floor {
         };
         let (worker_iterations, worker_tiles) = busiest(self.inverse_lanes[0]);
         let (iterations, tiles) = busiest(self.inverse_lanes[1]);
-        let cache_megabytes = (m * tiles_n + n * tiles_m) * demand.row_megabytes;
+        let cache_megabytes = (demand.stored_m * tiles_n + n * tiles_m) * demand.row_megabytes;
         let work = Work::from(Terms {
             worker_iterations,
             worker_tiles,
             iterations,
             tiles,
             mean_iterations: all_tiles * trips * self.share,
-            input_megabytes: (m + n) * demand.row_megabytes,
+            input_megabytes: (demand.stored_m + n) * demand.row_megabytes,
             output_megabytes: demand.output_megabytes,
             cache_megabytes,
             launch: 1.0,

@@ -107,6 +107,11 @@ pub(super) fn uncached_share(megabytes: f32) -> f32 {
     (megabytes / 40.0).min(1.0)
 }
 
+/// The rows of A and any gate, counted as rows of B's type that take as many bytes.
+pub(super) fn stored_rows(problem: &Problem, rows: f32) -> f32 {
+    problem.a.packing.map_or(rows, |packing| rows * packing.format().bits() as f32 / 16.0)
+}
+
 /// D, and any C and `aux`.
 pub(super) fn output_megabytes(problem: &Problem) -> f32 {
     let [m, n, batch] = [problem.m, problem.n, problem.batch].map(|size| size as u32 as f32);
@@ -179,19 +184,20 @@ impl Work {
         // Each thread of a thin kernel reads for itself.
         let [rows, columns, _] = schedule.spread.lanes;
         let readers = [schedule.tiles_n * columns, schedule.tiles_m * rows];
+        let stored_m = stored_rows(problem, m);
         let cache_megabytes =
-            (m * readers[0] as f32 + n * readers[1] as f32) * batch * row_megabytes;
-        let uncached = cache_megabytes * uncached_share((m + n) * row_megabytes);
+            (stored_m * readers[0] as f32 + n * readers[1] as f32) * batch * row_megabytes;
+        let uncached = cache_megabytes * uncached_share((stored_m + n) * row_megabytes);
         let straddles = schedule.straddles();
         // Shares that are out of step keep every entry's inputs in use at once.
-        let input_megabytes = (m + n) * batch * row_megabytes;
+        let input_megabytes = (stored_m + n) * batch * row_megabytes;
         let straddling = cache_megabytes * uncached_share(input_megabytes);
 
         let [mut misaligned, mut transposed, mut loaded, mut repacked, mut turned] = [0.0; 5];
         for (side, (matrix, size)) in [(Matrix::A, m), (Matrix::B, n)].into_iter().enumerate() {
             let (rows, repack) = (solution.tile[side] as f32, fit.repacks[side]);
             let pitch = repack.map_or(
-                problem.layout(matrix).ld.wrapping_mul(problem.input().bytes() as u64),
+                problem.layout(matrix).ld.wrapping_mul(problem.dtype(matrix).bytes() as u64),
                 |repack| repack.column_pitch,
             );
             let straddling =

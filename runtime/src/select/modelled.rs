@@ -147,6 +147,7 @@ impl Costs {
         let per_plane =
             if solution.is_sliced() { solution.family.input.bytes() as f32 / 2.0 } else { 1.0 };
         let arithmetic = per_plane * products / rate;
+        // Decoding a packed weight takes about as long as loading it unpacked would.
         let feeding = (m + n) * k * input.bytes() as f32 / overheads.feed + loads / 16.0;
         let guards = if solution.is_guarded() { 1.02 } else { 1.0 };
         let iteration = guards

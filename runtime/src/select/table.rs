@@ -209,7 +209,7 @@ fn fitted_costs<'a>(
     let groupings = [family.grouping, catalog.lender(family).grouping];
     stored.retain(|LogicSolution { family: timed, .. }| {
         timed.cost_class().0 == family.cost_class().0
-            && timed.quantisation == family.quantisation
+            && timed.quantisation.cost_class() == family.quantisation.cost_class()
             && groupings.contains(&timed.grouping)
     });
     // The last one inserted wins, and a stable sort keeps later tables last.

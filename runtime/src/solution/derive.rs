@@ -158,7 +158,6 @@ impl Solution {
         if !family.grouping.is_none() {
             check_for_groups(given)?;
         }
-        check_for_quantisation(family, given)?;
         let rows = given.macro_tile[0];
         let halves = rows.is_multiple_of(family.gating.products());
         require!(halves, "macro_tile", "a gate takes half of m, and {rows} is odd");
@@ -175,7 +174,6 @@ impl Solution {
         let given = &given;
         let tma = match given.main_loop {
             Some(main_loop) => main_loop == MainLoop::Tma,
-            None if !family.quantisation.is_none() => false,
             None => {
                 given.cluster.is_some()
                     || given.swap_operands.is_some()
@@ -183,6 +181,7 @@ impl Solution {
                     || Tma::derive(arch, family, given).is_ok()
             }
         };
+        check_for_quantisation(family, given, tma)?;
         let Derived { numbers: design, footprint, resident_blocks, parameters, label } = match tma {
             true => Tma::derive(arch, family, given)?.map(Design::Tma),
             false if given.main_loop == Some(MainLoop::Thin) => {
@@ -278,7 +277,7 @@ impl Solution {
     /// Solutions with the same key share one set of fitted costs.
     pub fn cost_key(&self) -> ((DType, usize), (Grouping, Quantisation), Parameters) {
         let Family { grouping, quantisation, .. } = self.family;
-        (self.family.cost_class(), (grouping, quantisation), self.parameters.unsplit())
+        (self.family.cost_class(), (grouping, quantisation.cost_class()), self.parameters.unsplit())
     }
 
     /// Whether this is one of [`Self::edge_kernels`].
@@ -368,18 +367,17 @@ fn check_for_groups(given: &Parameters) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Only the staged loop decodes weights and scales blocks. No iteration may straddle the end of a
-/// block, or end within a group that it did not start in.
-fn check_for_quantisation(family: Family, given: &Parameters) -> Result<(), Refusal> {
+/// No iteration may end within a group that it did not start in, and none of the staged loop may
+/// straddle the end of a block.
+fn check_for_quantisation(family: Family, given: &Parameters, tma: bool) -> Result<(), Refusal> {
     let is_thin = given.main_loop == Some(MainLoop::Thin);
     require!(!(is_thin && family.mixed), "main_loop", "the thin loop takes no mixed types");
     let (what, most) = match family.quantisation {
         Quantisation::None => return Ok(()),
-        Quantisation::Blocks => ("block scales", Scaling::BLOCK as u32),
+        Quantisation::Blocks => ("block scales", if tma { 1024 } else { Scaling::BLOCK as u32 }),
         Quantisation::Packed(_) => ("packed weights", 1024),
     };
-    let is_staged = given.main_loop.is_none_or(|main_loop| main_loop == MainLoop::Staged);
-    require!(is_staged, "main_loop", "only the staged loop takes {what}");
+    require!(!is_thin, "main_loop", "the thin loop takes no {what}");
     let depth = given.macro_tile[2];
     require!(
         depth.is_power_of_two() && depth <= most,

@@ -7,7 +7,8 @@ use crate::{
     problem::{
         dtype::DType,
         epilogue::Gating,
-        family::Family,
+        factor::Scaling,
+        family::{Family, Quantisation},
         groups::{Cut, Grouping},
     },
     solution::{
@@ -30,7 +31,7 @@ const QUEUE_BYTES: u32 = 768;
 /// The size of a tile in that queue.
 const QUEUE_PLACE_BYTES: u32 = 32;
 
-/// How one operand's tile lies in shared memory: boxes of 128-byte lines.
+/// How one operand's tile lies in shared memory: boxes of lines.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct TmaOperand {
     /// Whether a line runs along k. Otherwise it runs along m or n, which wgmma reads only for
@@ -42,6 +43,8 @@ pub struct TmaOperand {
     pub boxes: u32,
     /// Lines in a box.
     pub lines: u32,
+    /// The length of one: 128 bytes, or less for a shallow tile of packed codes.
+    pub line_bytes: u32,
     /// The lines that one load takes.
     pub load_lines: u32,
     /// From one box to the next.
@@ -82,6 +85,12 @@ pub struct Tma {
     pub stage_bytes: u32,
     /// From A's tile to a separate gate's, which wgmma sees as further rows of A.
     pub gate_offset_bytes: u32,
+    /// Where a stage has the headers of a packed A, and then any gate's.
+    pub headers_offset: u32,
+    /// The bytes of them that it has for each row.
+    pub header_line_bytes: u32,
+    /// Where a stage has its block scales.
+    pub scales_offset: u32,
     /// Where the staging buffers for output start in shared memory, after the stages.
     pub staging_offset: u32,
     /// Each multiplying warp's share of them.
@@ -165,7 +174,16 @@ impl Tma {
             "macro_tile",
             "a depth of {depth} is not a multiple of {line}, 128 bytes of {input}"
         );
-        let swapped = given.swap_operands.unwrap_or(!tile_n.is_multiple_of(64) || tile_m > 256);
+        let (format, block_scaled) =
+            (family.quantisation.format(), family.quantisation == Quantisation::Blocks);
+        let packed = format.is_some();
+        let swapped =
+            given.swap_operands.unwrap_or(packed || !tile_n.is_multiple_of(64) || tile_m > 256);
+        require!(
+            swapped || !packed,
+            "swap_operands",
+            "packed weights are decoded into wgmma's registers, which needs swapped operands"
+        );
         let (width, height) = if swapped { (tile_n, tile_m) } else { (tile_m, tile_n) };
         let step = if input == I8 && width > 32 { 16 } else { 8 };
         require!(
@@ -234,6 +252,7 @@ impl Tma {
             && cut == Some(Cut::N)
             && (family.trans.k_major()[1] || input.bytes() != 2)
             && !register_transpose
+            && !packed
             && width.is_multiple_of(16)
             && width > 16;
         let sums = (slabs * sum.bytes() as u32 + 4 * u32::from(promote)) * width / 8;
@@ -241,9 +260,11 @@ impl Tma {
             // mma.sync takes its operands from registers.
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
+            // Two batches of decoded steps, and the next one's codes.
+            _ if packed => 32 + 32 * slabs.max(depth.min(128) / 64),
             _ => 32,
         };
-        let feeding_waves = if gathers { 4 } else { 1 };
+        let feeding_waves = if gathers || block_scaled { 4 } else { 1 };
         let evenly = arch.registers_per_lane((4 * groups + feeding_waves) * occupancy);
         let output_bytes = family.output.bytes() as u32;
         let result_rows = tile_m / family.gating.products();
@@ -256,7 +277,8 @@ impl Tma {
         let wanted = sums + others + (24 + held).max(40);
         // One wgmma must fit in the registers that a thread starts with.
         let rebalance = occupancy == 1 && groups > 1 && wanted > evenly && width / 2 + 32 <= evenly;
-        let producer_registers = if groups == 3 || (gathers && tile_n > 128) { 56 } else { 40 };
+        let copies_much = gathers && (tile_n > 128 || block_scaled);
+        let producer_registers = if groups == 3 || copies_much { 56 } else { 40 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };
         require!(
@@ -283,11 +305,14 @@ impl Tma {
                 let k_major = (family.trans.k_major()[side] && cut != Some(Cut::K)) || !either_way;
                 let matrices = if side == 0 && family.gating == Gating::Separate { 2 } else { 1 };
                 let rows = rows / matrices;
-                let (boxes, lines) =
-                    if k_major { (depth / line, rows) } else { (rows.div_ceil(line), depth) };
-                let box_bytes = if k_major { matrices } else { 1 } * lines * LINE_BYTES;
+                let depth_bytes = depth * family.element_bits(side) / 8;
+                let (boxes, lines, line_bytes) = match k_major {
+                    true => (depth_bytes.div_ceil(LINE_BYTES), rows, depth_bytes.min(LINE_BYTES)),
+                    false => (rows.div_ceil(line), depth, LINE_BYTES),
+                };
+                let box_bytes = if k_major { matrices } else { 1 } * lines * line_bytes;
                 let offset_bytes = stage_bytes;
-                stage_bytes += matrices * boxes * lines * LINE_BYTES;
+                stage_bytes += matrices * boxes * lines * line_bytes;
                 let load_lines = match narrows && side == 1 {
                     true => {
                         if lines.is_multiple_of(32) {
@@ -303,6 +328,7 @@ impl Tma {
                     rows,
                     boxes,
                     lines,
+                    line_bytes,
                     load_lines,
                     box_bytes,
                     sharers,
@@ -317,7 +343,7 @@ impl Tma {
             a.rows
         );
         let gate_offset_bytes =
-            if a.k_major { a.lines * LINE_BYTES } else { a.boxes * a.box_bytes };
+            if a.k_major { a.lines * a.line_bytes } else { a.boxes * a.box_bytes };
         for &TmaOperand { lines, sharers, .. } in &operands {
             require!(
                 lines.is_multiple_of(8 * sharers),
@@ -332,6 +358,16 @@ impl Tma {
             );
         }
 
+        // C may take the room of a stage's tiles. After those come its headers or its scales.
+        let tile_bytes = stage_bytes;
+        let header_line_bytes = format.map_or(16, |it| (depth / 32 * it.header_bytes()).max(16));
+        let rest_bytes = match family.quantisation {
+            Quantisation::None => 0,
+            Quantisation::Blocks => depth / Scaling::BLOCK as u32 * (tile_m + tile_n) * 4,
+            Quantisation::Packed(_) => tile_m * header_line_bytes,
+        };
+        stage_bytes += rest_bytes.next_multiple_of(8 * LINE_BYTES);
+
         let queue_bytes = if cut.is_some() { QUEUE_BYTES } else { 0 };
         let fixed_bytes = 4 * groups * WARP_STAGING_BYTES + BARRIER_BYTES + queue_bytes;
         let share = lds_share(arch, occupancy);
@@ -343,7 +379,7 @@ impl Tma {
 
         let stores_from_accumulators = if swapped { storable } else { store_rows.is_some() };
         let c_boxes = (tile_m * output_bytes).div_ceil(LINE_BYTES);
-        let c_boxes_per_stage = stage_bytes / (tile_n * LINE_BYTES);
+        let c_boxes_per_stage = tile_bytes / (tile_n * LINE_BYTES);
         let takes_c = stores_from_accumulators
             && !gated
             && !gathers
@@ -366,6 +402,9 @@ impl Tma {
                 stages,
                 stage_bytes,
                 gate_offset_bytes,
+                headers_offset: tile_bytes,
+                header_line_bytes,
+                scales_offset: tile_bytes,
                 staging_offset: stages * stage_bytes,
                 warp_staging_bytes: WARP_STAGING_BYTES,
                 barrier_offset: queue_offset - BARRIER_BYTES,

@@ -1,0 +1,108 @@
+// The warps of Hopper's loop that load what TMA cannot: B's columns by index, and block scales,
+// which may have any strides. They are the producer's neighbours in its warpgroup.
+
+#include "loop/tma_producer.h"
+#include "multiply/stage_scales.h"
+
+// At least one, so that the classes compile in a kernel that has no such warps.
+constexpr u32 copiers = most(copying_threads, 32u);
+
+MT_DEVICE u32 copier_index() { return thread_index() - (Config::threads - copiers); }
+
+// Writes what TMA would have, for a tile's columns.
+class ColumnCopy {
+    static constexpr u32 line_chunks = line_bytes / 16, pass_lines = copiers / line_chunks;
+    static constexpr u32 passes = (Config::B::rows + pass_lines - 1) / pass_lines;
+
+    u32 lines_left, columns[passes];
+
+  public:
+    MT_DEVICE ColumnCopy(const GemmArgs& args, const Tile& tile) {
+        const u32 first_line = copier_index() / line_chunks;
+        lines_left = most(block_columns(tile), first_line) - first_line;
+        MT_UNROLLED_FOR (u32 pass = 0; pass < passes; ++pass) {
+            const u32 column = block_column(tile) + pass * pass_lines + first_line;
+            columns[pass] = gathered_column(args.factors, least(column, tile.n - 1));
+        }
+    }
+
+    MT_DEVICE void start(const LoopArgs& args, u32 iteration, u32 tiles) {
+        const u32 chunk = copier_index() % line_chunks;
+        const u32 own_offset = swizzled<line_bytes>(copier_index() / line_chunks, chunk * 16);
+        const u32 pitch = args.b.ld * sizeof(Input), k_bytes = args.k * sizeof(Input);
+        MT_ROLLED_FOR (u32 box = 0; box < Config::B::boxes; ++box) {
+            const u32 byte = (iteration * Config::B::boxes + box) * line_bytes + chunk * 16;
+            // What lies past k becomes zeros.
+            const u32 live = least(most(k_bytes, byte) - byte, 16u);
+            const u64 from = args.b.address + (live > 0 ? byte : 0);
+            const u32 to = tiles + Config::B::offset_bytes + box * Config::B::box_bytes;
+            // Otherwise each pass's condition would take a register.
+            pin(lines_left);
+            MT_UNROLLED_FOR (u32 pass = 0; pass < passes; ++pass) {
+                // Passes are 12 lines apart, so every other one has the same swizzle.
+                const u32 at = to + (own_offset ^ pass % 2 * 64) + pass * pass_lines * line_bytes;
+                copy_async_if(pass * pass_lines < lines_left, at, from, columns[pass], pitch, live);
+            }
+        }
+    }
+};
+
+class ScaleCopy {
+    static constexpr u32 lines = StageLines::count, rounds = (lines + copiers - 1) / copiers;
+    static constexpr u32 stage_blocks = Config::depth >> block_shift;
+
+    ScaleLine own[rounds];
+
+    // A spare thread repeats the last line.
+    MT_DEVICE static u32 line_of(u32 round) {
+        return least(round * copiers + copier_index(), lines - 1);
+    }
+
+  public:
+    MT_DEVICE ScaleCopy(const GemmArgs& args, Tile tile) {
+        tile.row += rank_m() * Config::block_rows, tile.column = block_column(tile);
+        MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round)
+            own[round] = StageLines::find(args, tile, line_of(round));
+    }
+
+    // A block past k has sums of zero, and gets scales of zero.
+    MT_DEVICE void start(const LoopArgs& args, u32 iteration, u32 tiles) const {
+        const u32 last = (args.k - 1) >> block_shift;
+        MT_ROLLED_FOR (u32 within = 0; within < stage_blocks; ++within) {
+            const u32 block = iteration * stage_blocks + within;
+            const u32 to = tiles + Config::scales_offset + within * lines * sizeof(f32);
+            MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round)
+                copy_word_async(to + line_of(round) * sizeof(f32),
+                                own[round].address(least(block, last)), block <= last);
+        }
+    }
+};
+
+struct NoCopy {
+    MT_DEVICE NoCopy(const GemmArgs&, const Tile&) {}
+    MT_DEVICE void start(const LoopArgs&, u32, u32) const {}
+};
+
+// These warps arrive at every stage that the producer fills.
+MT_DEVICE void copy(const GemmArgs& args, u8* lds) {
+    await_earlier_kernels();
+    const bool skips_product = is_alpha_zero_on_device(args.epilogue);
+    Ring ring{shared_address(lds)};
+    for (auto segment = own_segments<false>(args, lds); segment.next();) {
+        const Tile tile = segment.locate();
+        const u32 count = skips_product ? 0 : segment.count;
+        const u32 stages =
+            most(count, u32(Config::grouped)) + (streams_c(args, segment) ? c_stages : 0);
+        Either<Config::gathers, ColumnCopy, NoCopy> columns(args, tile);
+        const Either<Config::block_scaled, ScaleCopy, NoCopy> scales(args, tile);
+        MT_ROLLED_FOR (u32 done = 0; done < stages; ++done, ring.advance()) {
+            ring.await_empty();
+            if (done < count) {
+                columns.start(args.factors, segment.first + done, ring.tiles());
+                scales.start(args.factors, segment.first + done, ring.tiles());
+            }
+            barrier_arrive_after_copies(ring.full());
+        }
+    }
+    await_copies();
+}
