@@ -22,16 +22,13 @@ template <class T> MT_DEVICE bool is_close(T found, T expected, const CompareArg
 
 MT_DEVICE void run(const CompareArgs& args, u8*) {
     await_earlier_kernels();
-    const u32 waves = Config::threads / 32;
-    for (u64 line = u64(block_index()) * waves + thread_index() / 32; line < args.n * args.batch;
-         line += args.blocks * waves) {
-        const u64 start = line / args.n * args.stride + line % args.n * args.ld;
-        bool close = true;
-        for (u64 row = thread_index() % 32; row < args.m; row += 32) {
-            const u64 offset = (start + row) * sizeof(Element);
-            close &= is_close(load<Element>(args.found + offset),
-                              load<Element>(args.expected + offset), args);
-        }
-        if (!close) store<u32>(args.flag, 1);
+    const u64 count = args.m * args.n * args.batch, threads = args.blocks * Config::threads;
+    bool close = true;
+    for (u64 i = u64(block_index()) * Config::threads + thread_index(); i < count; i += threads) {
+        const u64 line = i / args.m, row = i - line * args.m, entry = line / args.n;
+        const u64 index = entry * args.stride + (line - entry * args.n) * args.ld + row;
+        close &= is_close(load<Element>(args.found + index * sizeof(Element)),
+                          load<Element>(args.expected + index * sizeof(Element)), args);
     }
+    if (!close) store<u32>(args.flag, 1);
 }

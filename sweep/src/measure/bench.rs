@@ -10,7 +10,7 @@ use macrotile_runtime::{
 
 use crate::measure::{
     peer::Peer,
-    testbed::{Recording, Testbed, median},
+    testbed::{Launch, Recording, Testbed, median},
     tolerance::Contender,
 };
 
@@ -97,16 +97,12 @@ impl<'a> Bench<'a> {
         let plan = self.context.plan(&problem, u64::MAX)?;
         self.testbed.prepare(workload, plan.workspace_bytes().max(Peer::WORKSPACE_BYTES))?;
         let launch = Testbed::launcher(&plan);
-        // A first launch also pays for loading, so the second gives the rough time.
-        let rough_us = self
-            .testbed
-            .check(&launch, Contender::Macrotile)?
-            .and(self.testbed.check(&launch, Contender::Macrotile)?);
-        let rough_us = rough_us.ok_or_else(|| {
-            Error::Device(format!("{} is wrong for {problem}", plan.solution().name))
-        })?;
+        let rough_us =
+            check(&mut self.testbed, &launch, Contender::Macrotile)?.ok_or_else(|| {
+                Error::Device(format!("{} is wrong for {problem}", plan.solution().name))
+            })?;
         let ours = self.testbed.record(&launch, rough_us, TURN_US)?;
-        let peer = match self.record_peer(workload, rough_us) {
+        let peer = match self.record_peer(workload) {
             Err(Error::Refused(why)) => {
                 tracing::warn!("{problem} has no peer time: {why}");
                 None
@@ -136,16 +132,20 @@ impl<'a> Bench<'a> {
         })
     }
 
-    fn record_peer(&mut self, workload: &Workload, rough_us: f64) -> Result<Option<Recording>> {
+    fn record_peer(&mut self, workload: &Workload) -> Result<Option<Recording>> {
         let Some(peer) = &self.peer else { return Ok(None) };
         let plan = peer.plan(&Testbed::timed_problem(workload), &self.testbed.operands(0))?;
         // SAFETY: the testbed passes its own buffers, laid out for this problem, with enough workspace.
         let launch = |operands: &Operands, workspace: Workspace, stream: RawStream| unsafe {
             plan.launch(operands, workspace, stream)
         };
-        self.testbed
-            .check(&launch, Contender::Vendor)?
+        let rough_us = check(&mut self.testbed, &launch, Contender::Vendor)?
             .ok_or_else(|| Error::Refused(format!("the result of {} differs", peer.name())))?;
         self.testbed.record(&launch, rough_us, TURN_US).map(Some)
     }
+}
+
+/// The rough time of a right result. A first launch also pays for loading, so it is the second's.
+fn check(testbed: &mut Testbed, launch: &Launch, contender: Contender) -> Result<Option<f64>> {
+    Ok(testbed.check(launch, contender)?.and(testbed.check(launch, contender)?))
 }

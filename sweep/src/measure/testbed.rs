@@ -10,6 +10,7 @@ use macrotile_runtime::{
     backend::{Command, Function, Graph},
     route,
 };
+use rayon::prelude::*;
 
 use super::{
     inputs::{Inputs, factor_bytes, slot_bytes},
@@ -174,7 +175,7 @@ impl<'a> Testbed<'a> {
         launch(&operands, self.workspace(), self.stream.raw())?;
         self.stream.record(&self.events[1])?;
         let batch = problem.entries(Matrix::D);
-        let blocks = (problem.n * batch).div_ceil(2).clamp(1, 1 << 13) as u32;
+        let blocks = (problem.m * problem.n * batch).div_ceil(1024).clamp(1, 1 << 13) as u32;
         for result in problem.matrices().filter(|matrix| matrix.is_result()) {
             let Tolerance { absolute, relative, largest } =
                 Tolerance::new(&self.workload, result, contender);
@@ -289,10 +290,14 @@ impl<'a> Testbed<'a> {
     fn spot_check(&self) -> Result<()> {
         let (problem, operands) = (self.workload.problem, self.reference_operands());
         let (output, mut random) = (problem.output, fastrand::Rng::with_seed(problem.k));
-        for _ in 0..if problem.is_empty() { 0 } else { SPOT_CHECKS } {
-            let place @ [entry, i, j] =
-                [problem.entries(Matrix::D), problem.m, problem.n].map(|size| random.u64(..size));
-            let exact = self.inputs.exact(&self.workload, &operands, place);
+        let sizes = [problem.entries(Matrix::D), problem.m, problem.n];
+        let count = if problem.is_empty() { 0 } else { SPOT_CHECKS };
+        let places = Vec::from_iter((0..count).map(|_| sizes.map(|size| random.u64(..size))));
+        let (inputs, workload) = (&self.inputs, &self.workload);
+        // With a k of millions, each takes the host a good part of a second.
+        let all: Vec<_> =
+            places.par_iter().map(|&place| inputs.exact(workload, &operands, place)).collect();
+        for ([entry, i, j], exact) in places.into_iter().zip(all) {
             let j = self.inputs.routing.stored_column(j as usize) as u64;
             let results = [Matrix::D, Matrix::Aux].into_iter().zip(exact);
             for (result, exact) in results.filter(|(result, _)| problem.has(*result)) {
