@@ -39,7 +39,7 @@ template <class Weight> class GroupHeader {
     }
 
     // A sum with 2^23 has a small integer in its low bits.
-    MT_DEVICE u32 zero_code() const { return bit_cast<u32>(zero_point() + 0x1p23f) & 15; }
+    MT_DEVICE u32 zero_code() const { return u8(bit_cast<u32>(zero_point() + 0x1p23f)); }
 
     MT_DEVICE f32 scale() const {
         if constexpr (!Packed::floats) return value_of(Weight{u16(bits)});

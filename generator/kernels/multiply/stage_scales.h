@@ -7,7 +7,8 @@
 struct NoScales {
     MT_DEVICE NoScales(const u8*, u32, u32, u32) {}
 
-    MT_DEVICE void promote(const LoopArgs&, const SlabSums& coarse, SlabSums& totals) const {
+    template <class Sums>
+    MT_DEVICE void promote(const LoopArgs&, const Sums& coarse, Sums& totals) const {
         MT_UNROLLED_FOR (u32 i = 0; i < Config::width / 2; ++i) totals[i] += coarse[i];
     }
 };
@@ -39,9 +40,10 @@ class StageScales {
             of_runs[i] = load_lds<f32>(wide + i * run * sizeof(f32));
     }
 
-    MT_DEVICE void promote(const LoopArgs& args, const SlabSums& coarse, SlabSums& totals) const {
+    template <class Sums>
+    MT_DEVICE void promote(const LoopArgs& args, const Sums& coarse, Sums& totals) const {
         const auto add = [&](u32 i, f32 of_wide) {
-            totals[i] = multiply_add(f32(coarse[i]), of_tall[i / 2 % 2] * of_wide, f32(totals[i]));
+            totals[i] = multiply_add(coarse[i], of_tall[i / 2 % 2] * of_wide, totals[i]);
         };
         // Weights usually share their scales, and then a sum takes one instruction.
         if (has_runs && (Config::swapped ? args.b : args.a).flags & LINES_SHARE_SCALES) {
