@@ -88,6 +88,10 @@ MT_DEVICE f32 branchless_value_of(Float8<FractionBits, Bias, Fnuz> x) {
     return is_nan ? nan : value;
 }
 
+#ifndef MT_HAS_NARROW_FLOATS
+MT_DEVICE u32 single_to_tf32(f32 x) { return round_bits<13>(x) << 13; }
+#endif
+
 // Rounds to nearest even. Integers saturate, and take a NaN as 0.
 template <class To, class From> MT_DEVICE To convert(From from) {
     if constexpr (same<To, From>) {
@@ -99,7 +103,7 @@ template <class To, class From> MT_DEVICE To convert(From from) {
         if constexpr (same<To, f16>) return {single_to_half(x)};
         else if constexpr (same<To, bf16>) return {single_to_bfloat(x)};
         else if constexpr (is_float8<To>) return To::nearest(x);
-        else if constexpr (same<To, tf32>) return {bit_cast<f32>(round_bits<13>(x) << 13)};
+        else if constexpr (same<To, tf32>) return {bit_cast<f32>(single_to_tf32(x))};
         else if constexpr ((same<To, i32> || same<To, i8>) && !same<From, i8>) {
             const f64 limit = same<To, i8> ? 0x1p7 : 0x1p31;
             return x != x ? 0 : To(least(most(round_to_even(x), -limit), limit - 1));

@@ -51,7 +51,7 @@ template <class Weight> class GroupHeader {
 
     // What the first or the `second` code of a pair stands for, before the scale.
     MT_DEVICE f32 number(u32 word, u32 pair, u32 second) const {
-#ifdef MT_HAS_NARROW_PAIRS
+#ifdef MT_HAS_NARROW_FLOATS
         if constexpr (Packed::bits == 8 && Packed::floats)
             return half_to_single(e4m3_pair_to_halves(word >> 16 * pair) >> 16 * second);
 #endif
@@ -73,7 +73,7 @@ template <class Weight> class GroupHeader {
         return scaled_differences(codes, zero * both_halves, bits);
     }
 
-#ifdef MT_HAS_NARROW_PAIRS
+#ifdef MT_HAS_NARROW_FLOATS
     // The same in the fraction of 128. That has room for seven bits, so a byte's sign goes into
     // what is subtracted.
     MT_DEVICE u32 decode_bfloats(u32 word, u32 pair) const {
@@ -102,7 +102,7 @@ template <class Weight> class GroupHeader {
         using Pair = Array<Weight, 2>;
         if constexpr (same<Weight, f16> && !Packed::floats)
             return bit_cast<Pair>(decode_halves(word, pair));
-#ifdef MT_HAS_NARROW_PAIRS
+#ifdef MT_HAS_NARROW_FLOATS
         if constexpr (same<Weight, bf16> && !(Packed::floats && Packed::bits == 8))
             return bit_cast<Pair>(decode_bfloats(word, pair));
 #endif

@@ -114,19 +114,16 @@ impl Source {
                 Err(Error::NoKernel("the emulator has no TMA or wgmma".into()))
             }
             Design::Tma(tma) => {
-                let multiply = if family.input.real() == DType::F64 {
-                    "multiply/mma_f64.h"
-                } else {
+                if !tma.mma_sync {
                     self.generate("instruction.h", "wgmma", &instruction::wgmma(tma, family))?;
-                    if solution.is_sliced() {
-                        "multiply/wgmma_slices.h"
-                    } else if family.quantisation.format().is_some() {
-                        "multiply/wgmma_packed.h"
-                    } else if tma.register_transpose {
-                        "multiply/wgmma_registers.h"
-                    } else {
-                        "multiply/wgmma_shared.h"
-                    }
+                }
+                let multiply = match (tma.mma_sync, family.quantisation.format().is_some()) {
+                    (true, true) => "multiply/mma_packed.h",
+                    (true, false) => "multiply/mma_f64.h",
+                    (false, true) => "multiply/wgmma_packed.h",
+                    _ if solution.is_sliced() => "multiply/wgmma_slices.h",
+                    _ if tma.register_transpose => "multiply/wgmma_registers.h",
+                    _ => "multiply/wgmma_shared.h",
                 };
                 self.generated.insert("multiply.h", include(multiply));
                 Ok("loop/tma.hip")

@@ -97,6 +97,10 @@ impl PackedLines {
         if let Some(code) = codes.iter().find(|&&code| usize::from(code) >= self.numbers.len()) {
             return Err(Error::argument("codes", format!("{code} does not fit in 4 bits")));
         }
+        // GPTQ's first version stores one less, and so can reach 16.
+        if let Some(zero) = zeros.iter().find(|&&zero| zero > 16) {
+            return Err(Error::argument("zeros", format!("{zero} is over 16")));
+        }
         let header = |index: usize| Header {
             scale: scales[index],
             zero: zeros.get(index).map_or(self.usual_zero(), |&zero| zero.into()),

@@ -1,12 +1,14 @@
 // Takes sums from a wave's piece of LDS to their destination. Passing through LDS gives coalesced
 // stores whatever the lane map, and one copy of the epilogue instead of one for each register.
 
+#include "epilogue/store_bare.h"
 #include "epilogue/store_runs.h"
 
 // `Piece` gives the `rows` and `columns` of D in a column-major piece, and the `pitch` of its
 // columns. A gate's sums either lie `gate_offset` elements further on, or `alternate` with A's.
 // `masked` says whether some of the piece may lie outside the tile or D. One that `pairs_runs`
-// has a lane take two runs at a time, which hides more latency and doubles the code.
+// has a lane take two runs at a time, which hides more latency and doubles the code. One that
+// `stores_bare` has code for that path too.
 template <class Piece>
 MT_DEVICE Products<Sum, run_rows> read_run(const EpilogueArgs& args, const u8* piece, u32 row,
                                            u32 column) {
@@ -28,10 +30,35 @@ MT_DEVICE Products<Sum, run_rows> read_run(const EpilogueArgs& args, const u8* p
     return sums;
 }
 
+// Neighbouring lanes take neighbouring runs, so that even single elements fill whole sectors.
+template <class Piece, u32 Rows, u32 Alignment>
+MT_DEVICE void store_bare_piece(u64 ld, const Destination& to, const u8* piece, u32 row,
+                                u32 column) {
+    constexpr u32 runs_down = Piece::rows / Rows, total = runs_down * Piece::columns;
+    const u32 lane = reread(thread_index()) % Config::wave_size;
+    MT_UNROLL_BY(8)
+    for (u32 first = 0; first < total; first += Config::wave_size) {
+        const bool exists = total % Config::wave_size == 0 || first + lane < total;
+        const u32 index = exists ? first + lane : 0, i = index % runs_down * Rows,
+                  j = index / runs_down;
+        const auto sums = load_lds<Array<Sum, Rows>>(piece + (j * Piece::pitch + i) * sizeof(Sum));
+        if (exists && (!Piece::masked || (row + i < to.row_end && column + j < to.column_end)))
+            store_bare_run<Rows, Alignment>(element_address(to.d, ld, row + i, column + j), sums);
+    }
+}
+
 // The piece's corner is at `row` and `column` of D.
 template <class Piece>
 MT_DEVICE void store_piece(const GemmArgs& args, const Destination& to, const u8* piece, u32 row,
                            u32 column) {
+    if (Piece::stores_bare && has_no_epilogue(args.epilogue, to)) {
+        constexpr u32 rows = is_complex<Output> ? 1 : least(run_rows, u32(16 / sizeof(Output)));
+        const u64 ld = args.epilogue.d.ld;
+        if (has_whole_runs(args.epilogue, to, row, rows))
+            return store_bare_piece<Piece, rows, rows * sizeof(Output)>(ld, to, piece, row, column);
+        if constexpr (rows > 1)
+            return store_bare_piece<Piece, 1, sizeof(Output)>(ld, to, piece, row, column);
+    }
     constexpr u32 runs_down = Piece::rows / run_rows, total = runs_down * Piece::columns;
     constexpr u32 per_lane = (total + Config::wave_size - 1) / Config::wave_size;
     constexpr u32 batch = per_lane % 2 == 0 && Piece::pairs_runs ? 2 : 1;

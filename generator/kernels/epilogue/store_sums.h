@@ -52,6 +52,7 @@ struct WarpPiece {
     static constexpr u32 pitch = rows + (Config::swapped || sizeof(Sum) == 16 ? 4 : 8);
     static constexpr u32 gate_offset = columns * pitch;
     static constexpr bool alternate = false, masked = true, pairs_runs = sizeof(Output) == 1;
+    static constexpr bool stores_bare = !Config::stores_from_accumulators || Config::swapped;
 };
 
 // Any epilogue, type and alignment, through the staging space.

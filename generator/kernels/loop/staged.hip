@@ -244,6 +244,7 @@ struct WavePiece {
     static constexpr bool alternate = Config::interleaved_gate;
     static constexpr bool pairs_runs =
         sizeof(Scalar) == 4 && !Config::gated && !Config::wide_offsets && !Config::few_registers;
+    static constexpr bool stores_bare = !Config::wide_offsets;
     // The waves may cover more than the tile.
     static constexpr bool masked = Config::guarded ||
                                    Config::waves_m * wave_rows != Config::A::rows ||
@@ -305,6 +306,7 @@ MT_DEVICE u32 worker_index(u32 workers, const Divisor& chiplets) {
 MT_DEVICE void run(const StagedArgs& all, u8* lds) {
     // This comes first among the arguments, as `reread` needs.
     const GemmArgs& args = all.gemm;
+    prefetch_arguments(all);
     await_earlier_kernels();
     constexpr bool shares_plans = Config::sliced || same<Input, f32> || same<Input, c32>;
     if (shares_plans && !Config::wide_offsets && !has_work(args.scheduler, Config::sliced)) return;

@@ -2,6 +2,7 @@
 // a small tile of its own in registers, and the cache serves what neighbours share. The host
 // spreads a block's threads over rows, columns, k and batch entries to suit the problem.
 
+#include "epilogue/store_bare.h"
 #include "epilogue/store_runs.h"
 #include "loop/thin_factor.h"
 
@@ -111,9 +112,32 @@ MT_DEVICE Sum sum_of(const ColumnSums& sums, u32 product, u32 row, bool gate_fir
     }
 }
 
+// `Rows` of a run at a time.
+template <u32 Rows, u32 Alignment>
+MT_DEVICE void store_bare_sums(const ThinArgs& args, const Destination& to, const Tile& own,
+                               const ThreadSums& sums) {
+    MT_UNROLLED_FOR (u32 j = 0; j < thread_columns; ++j) {
+        const u32 column = own.column + lane_offset(j, Config::B::run, args.column_lanes.value);
+        if (column >= to.column_end) return;
+        const u64 start = element_address(to.d, args.gemm.epilogue.d.ld, 0, column);
+        MT_UNROLLED_FOR (u32 first = 0; first < thread_rows; first += Rows) {
+            const u32 row = own.row + lane_offset(first, run_rows, args.row_lanes.value);
+            Array<Sum, Rows> run;
+            MT_UNROLLED_FOR (u32 i = 0; i < Rows; ++i) run[i] = sums[j][first + i];
+            if (row < to.row_end)
+                store_bare_run<Rows, Alignment>(start + u64(row) * sizeof(Output), run);
+        }
+    }
+}
+
 // A thread's columns rotate through one copy of the epilogue, a few at a time.
 MT_DEVICE void store_sums(const ThinArgs& args, const Destination& to, const Tile& own,
                           ThreadSums& sums) {
+    if (has_no_epilogue(args.gemm.epilogue, to)) {
+        if (has_whole_runs(args.gemm.epilogue, to, to.row, run_rows))
+            return store_bare_sums<run_rows, widest_access<Run<Output>>>(args, to, own, sums);
+        if constexpr (run_rows > 1) return store_bare_sums<1, alignof(Output)>(args, to, own, sums);
+    }
     constexpr u32 batch = Config::finished_columns, runs_down = thread_rows / run_rows;
     const bool gate_first = args.gemm.epilogue.flags & GATE_FIRST;
     MT_ROLLED_FOR (u32 done = 0; done < thread_columns; done += batch) {
@@ -138,6 +162,7 @@ MT_DEVICE void store_sums(const ThinArgs& args, const Destination& to, const Til
 }
 
 MT_DEVICE void run(const ThinArgs& args, u8* lds) {
+    prefetch_arguments(args);
     for (Segments segment(args.gemm.scheduler, block_index()); segment.next();) {
         const ThinArgs& now = reread(args);
         const Lane lane = lane_of(now);

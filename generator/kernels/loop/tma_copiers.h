@@ -47,33 +47,42 @@ class ColumnCopy {
     }
 };
 
+// A copy takes shared memory a cycle for each word that does not follow its neighbour's, which
+// wgmma then lacks. So a scale that lines share is copied once for each run of them.
 class ScaleCopy {
     static constexpr u32 lines = StageLines::count, rounds = (lines + copiers - 1) / copiers;
     static constexpr u32 stage_blocks = Config::depth >> block_shift;
 
+    // Those that need no copy have no address.
     ScaleLine own[rounds];
 
-    // A spare thread repeats the last line.
-    MT_DEVICE static u32 line_of(u32 round) {
-        return least(round * copiers + copier_index(), lines - 1);
-    }
+    MT_DEVICE static u32 line_of(u32 round) { return round * copiers + copier_index(); }
 
   public:
     MT_DEVICE ScaleCopy(const GemmArgs& args, Tile tile) {
+        constexpr u32 first_column = lines - Config::B::rows;
         tile.row += rank_m() * Config::block_rows, tile.column = block_column(tile);
-        MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round)
-            own[round] = StageLines::find(args, tile, line_of(round));
+        MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round) {
+            const u32 line = line_of(round);
+            const u32 in_run = line < first_column
+                                   ? line & scale_run<Config::A>(args.factors) - 1
+                                   : line - first_column & scale_run<Config::B>(args.factors) - 1;
+            own[round] = StageLines::find(args, tile, line);
+            if (line >= lines || in_run > 0) own[round].first = 0;
+        }
     }
 
     // A block past k has sums of zero, and gets scales of zero.
     MT_DEVICE void start(const LoopArgs& args, u32 iteration, u32 tiles) const {
         const u32 last = (args.k - 1) >> block_shift;
-        MT_ROLLED_FOR (u32 within = 0; within < stage_blocks; ++within) {
+        MT_UNROLL_BY(2)
+        for (u32 within = 0; within < stage_blocks; ++within) {
             const u32 block = iteration * stage_blocks + within;
             const u32 to = tiles + Config::scales_offset + within * lines * sizeof(f32);
             MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round)
-                copy_word_async(to + line_of(round) * sizeof(f32),
-                                own[round].address(least(block, last)), block <= last);
+                if (own[round].first)
+                    copy_word_async(to + line_of(round) * sizeof(f32),
+                                    own[round].address(least(block, last)), block <= last);
         }
     }
 };

@@ -17,19 +17,20 @@ MT_DEVICE void multiply_width(const GemmArgs& args, WarpSums& sums, const u8* st
                         descriptor<Wide>(tiles, 0, step), keep);
     };
     if constexpr (Config::promote) {
-        MT_UNROLLED_FOR (u32 first = 0; first < steps; first += 4)
+        MT_UNROLLED_FOR (u32 first = 0; first < steps; first += 4) {
+            const Either<Config::block_scaled, StageScales, NoScales> scales(args.factors, stage,
+                                                                             first / 4, warp);
             MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab) {
                 SlabSums coarse;
                 wgmma_fence();
                 MT_UNROLLED_FOR (u32 step = 0; step < 4; ++step)
                     start(coarse, slab, first + step, step > 0);
                 wgmma_commit();
-                const Either<Config::block_scaled, StageScales, NoScales> scales(stage, first / 4,
-                                                                                 warp, slab);
                 wgmma_await<0>();
                 pin(coarse);
-                scales.promote(args.factors, coarse, sums[slab]);
+                scales.promote(slab, coarse, sums[slab]);
             }
+        }
     } else {
         wgmma_fence();
         MT_UNROLLED_FOR (u32 step = 0; step < steps; ++step)

@@ -81,6 +81,7 @@ MT_DEVICE void reduce(const ReduceArgs& args, u8* lds) {
 }
 
 MT_DEVICE void run(const ReduceArgs& args, u8* lds) {
+    prefetch_arguments(args);
     constexpr u32 most_runs = Config::most_thread_elements / run_rows;
     if (args.thread_elements == 1) reduce<1, 1, Config::slot_lanes>(args, lds);
     else if (most_runs > 1 && args.thread_elements > run_rows)

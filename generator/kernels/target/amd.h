@@ -88,6 +88,7 @@ template <u32 Count, class Parts> MT_DEVICE void finish_computing(Parts& parts) 
 }
 
 // Launches on a stream do not overlap here.
+template <class Args> MT_DEVICE void prefetch_arguments(const Args&) {}
 MT_DEVICE void await_earlier_kernels() {}
 
 template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {

@@ -34,6 +34,7 @@ MT_DEVICE u32 reread(u32 x) { return x; }
 MT_DEVICE u32 derive_once(u32 x) { return x; }
 template <class T> MT_DEVICE T reread_alone(T x) { return x; }
 template <class T> MT_DEVICE T late_constant(T x) { return x; }
+template <class Args> MT_DEVICE void prefetch_arguments(const Args&) {}
 MT_DEVICE void await_earlier_kernels() {}
 
 template <u32 Bytes> MT_DEVICE Unit<Bytes> read_global(u64 address) {

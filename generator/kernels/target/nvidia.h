@@ -34,6 +34,17 @@ template <class T> MT_DEVICE T late_constant(T x) { return x; }
 // otherwise derive what follows from the value anew in each iteration.
 MT_DEVICE u32 derive_once(u32 x) { return __shfl_xor_sync(~0u, x, 0); }
 
+// Each line of the arguments misses the constant cache at its first use. This takes those misses
+// together, while the kernel before may still be running. The sleep only keeps the loads alive.
+template <class Args> MT_DEVICE void prefetch_arguments(const Args& args) {
+    u32 mixed = 0;
+    MT_UNROLLED_FOR (u32 word = 0; word < sizeof(Args) / 4; word += 16)
+        mixed ^= ((const u32*)&args)[word];
+#if __CUDA_ARCH__ >= 900
+    if (mixed == ~0u) asm volatile("nanosleep.u32 1;");
+#endif
+}
+
 // From sm_90 a kernel may start before its predecessor on the stream ends, and must call this
 // before it touches global memory. It also lets its own successor start.
 MT_DEVICE void await_earlier_kernels() {
@@ -157,7 +168,13 @@ MT_DEVICE u32 scaled_differences(u32 x, u32 y, u16 z) {
 }
 
 #if __CUDA_ARCH__ >= 900
-#define MT_HAS_NARROW_PAIRS
+#define MT_HAS_NARROW_FLOATS
+
+MT_DEVICE u32 single_to_tf32(f32 x) {
+    u32 bits;
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+    return bits;
+}
 
 MT_DEVICE u32 subtract_bfloat_pairs(u32 x, u32 y) {
     asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y));

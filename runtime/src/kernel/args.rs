@@ -401,6 +401,8 @@ flags! {
     IN_ACCUMULATORS = 9,
     /// Each of the factor's block scales is for 128 of its lines.
     LINES_SHARE_SCALES = 10,
+    /// The call has no epilogue, so D is the sums, rounded.
+    BARE = 11,
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use crate::{
     kernel::args::{EpilogueArgs, MatrixArgs, flag},
     problem::{
         dtype::DType,
-        epilogue::{Axis, Gate},
+        epilogue::{Activation, Axis, Gate},
         factor::Scaling,
         groups::Groups,
         layout::Matrix,
@@ -61,6 +61,12 @@ impl EpilogueArgs {
             let interleaved = problem.epilogue.gate == Some(Gate::Interleaved);
             self.flags |= flag::when(interleaved && operands.gate < operands.a, flag::GATE_FIRST);
         }
+        let terms = [self.c.address, self.bias, self.scale_a, self.scale_b, self.scale_d];
+        let is_bare = (self.alpha_re, self.alpha_im) == (1.0, 0.0)
+            && terms == [0; 5]
+            && [self.aux.address, self.amax] == [0; 2]
+            && problem.epilogue.activation == Activation::None;
+        self.flags |= flag::when(is_bare, flag::BARE);
     }
 
     /// A vector that the call lacks keeps a pitch of 0, so that its address is 0 for every group.

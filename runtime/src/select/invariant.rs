@@ -24,10 +24,12 @@ pub(super) enum SumOrder {
 
 impl SumOrder {
     /// A thin kernel has none, since its lanes are spread to suit m and n. Nor has one on slices,
-    /// since a value in any column can hand the whole product to the native kernel.
+    /// since a value in any column can hand the whole product to the native kernel. Hopper's
+    /// narrowest tiles for packed weights shuffle k, and cannot serve many columns well.
     fn of(solution: &Solution) -> Option<Self> {
         match &solution.design {
             _ if solution.is_sliced() => None,
+            Design::Tma(tma) if tma.mma_sync && !solution.family.quantisation.is_none() => None,
             Design::Tma(_) => Some(Self::Tma),
             Design::Staged(staged) => Some(Self::Staged {
                 instruction: staged.instruction,

@@ -66,6 +66,9 @@ pub struct Tma {
     /// Whether the operand on that side reaches wgmma through registers.
     #[serde(skip)]
     pub register_transpose: bool,
+    /// Whether mma.sync multiplies: f64 and c64, or packed weights by a few columns.
+    #[serde(skip)]
+    pub mma_sync: bool,
     /// wgmma's n: the tile's side that is not cut into slabs of 64.
     pub width: u32,
     /// In groups of n, the steps in which that narrows to fit a group, if it can.
@@ -255,11 +258,14 @@ impl Tma {
             && !packed
             && width.is_multiple_of(16)
             && width > 16;
+        let has_few_columns = width <= 32 && depth >= 256 && family.trans.k_major()[1];
+        let mma_sync = input.bytes() >= 8 || (packed && has_few_columns);
         let sums = (slabs * sum.bytes() as u32 + 4 * u32::from(promote)) * width / 8;
         let others = match input.bytes() as u32 {
             // mma.sync takes its operands from registers.
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
+            _ if mma_sync => 40 + 12 * slabs + width,
             // Two batches of decoded steps, and the next one's codes.
             _ if packed => 32 + 32 * slabs.max(depth.min(128) / 64),
             _ => 32,
@@ -393,6 +399,7 @@ impl Tma {
                 operands,
                 swapped,
                 register_transpose,
+                mma_sync,
                 width,
                 narrowing_step: narrows.then_some(16),
                 groups,

@@ -169,6 +169,10 @@ impl Inputs {
         if problem.a.scaling != Scaling::None {
             (operands.scale_a, operands.gate_scale) = (scales(0), if_gated(scales(2)));
         }
+        // Frameworks keep the scales of one block of k together, unless lines share them.
+        operands.block_strides = [(0, problem.m), (1, problem.n)].map(|(side, lines)| {
+            (problem.scaling(side) == Scaling::Block1x128).then_some([1, lines as u32])
+        });
         if problem.b.scaling != Scaling::None {
             operands.scale_b = scales(1);
         }

@@ -1,0 +1,74 @@
+// Multiplies a stage of a packed weight by a few columns. There, issuing a wgmma takes half as long
+// as decoding its operand. mma.sync leaves its sums in the same places, and takes B from registers
+// too, so that a lane can have any k.
+//
+// Of every 256 k, lane l takes the 64 in B's box l % 4, in four runs of 16. Each of a row's lanes
+// takes its runs in another order, which avoids bank conflicts in both operands.
+
+#include "multiply/stage_codes.h"
+
+constexpr bool wgmma_stays_in_flight = false;
+constexpr u32 run_depth = 16, box_depth = 64, atoms = Config::width / 8;
+// A lone atom's instructions would wait for each other, so they take turns in two sets of sums.
+constexpr bool takes_turns = Config::slabs * atoms == 1;
+
+// d += a b over 16 x 8 x 16.
+MT_DEVICE void mma(f32* d, const u32 (&a)[4], u32 b0, u32 b1) {
+#define MT_MMA(type)                                           \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type \
+        ".f32 {%0, %1, %2, %3},"                               \
+        " {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])       \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+    if constexpr (same<Input, bf16>) MT_MMA("bf16");
+    else MT_MMA("f16");
+}
+
+// The lane's run of column `8 atom + lane / 4`.
+MT_DEVICE Array<u32, 8> read_columns(const u8* stage, u32 atom, u32 k) {
+    const u8* const box = stage + Wide::offset_bytes + k / box_depth * Wide::box_bytes;
+    Array<Words<16>, 2> halves;
+    MT_UNROLLED_FOR (u32 i = 0; i < 2; ++i) {
+        const u32 byte = k % box_depth * sizeof(Input) + 16 * i;
+        halves[i] = load_lds<Words<16>>(box + swizzled<line_bytes>(thread_index() % 32 / 4, byte) +
+                                        8 * atom * line_bytes);
+    }
+    return bit_cast<Array<u32, 8>>(halves);
+}
+
+MT_DEVICE void begin_sums(WarpSums&) {}
+MT_DEVICE void end_sums(const GemmArgs&, WarpSums&) {}
+
+MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* stage, u32 warp,
+                              Iteration iteration) {
+    constexpr u32 word_pairs = 16 / Packed::bits;
+    const StageCodes source(args.factors, stage, warp, iteration);
+    const u32 place = thread_index() % 4;
+    f32 others[4] = {};
+    MT_UNROLLED_FOR (u32 run = 0; run < Config::depth / box_depth; ++run) {
+        const auto k_of = [&](u32 run) {
+            return (run / 4 * 4 + place) * box_depth + (run % 4 ^ place) * run_depth;
+        };
+        const auto codes = source.read<run_depth>(k_of(run), k_of(run / 2 * 2));
+        Array<u32, 8> columns[atoms];
+        MT_UNROLLED_FOR (u32 atom = 0; atom < atoms; ++atom)
+            columns[atom] = read_columns(stage, atom, k_of(run));
+        MT_UNROLLED_FOR (u32 step = 0; step < 4; ++step)
+            MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab) {
+                u32 weights[4];
+                MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i) {
+                    const RowCodes<run_depth>& row = codes[slab][i % 2];
+                    const u32 pair = 2 * step + i / 2;
+                    weights[i] = row.decode(row.words[pair / word_pairs], pair % word_pairs);
+                }
+                MT_UNROLLED_FOR (u32 atom = 0; atom < atoms; ++atom)
+                    mma(takes_turns && step % 2 ? others : &sums[slab][4 * atom], weights,
+                        columns[atom][2 * step], columns[atom][2 * step + 1]);
+            }
+    }
+    if constexpr (takes_turns)
+        MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i) sums[0][i] += others[i];
+    // Without the fence, TMA can overwrite a released stage before these reads are done.
+    fence_for_tma();
+    wave_barrier();
+}
