@@ -36,7 +36,9 @@ MT_DEVICE void store_bare_piece(u64 ld, const Destination& to, const u8* piece, 
                                 u32 column) {
     constexpr u32 runs_down = Piece::rows / Rows, total = runs_down * Piece::columns;
     const u32 lane = reread(thread_index()) % Config::wave_size;
-    MT_UNROLL_BY(8)
+    // As many runs are in flight as a few registers hold.
+    constexpr u32 together = most(32 / (Rows * sizeof(Sum)), 1u);
+    MT_UNROLL_BY(together)
     for (u32 first = 0; first < total; first += Config::wave_size) {
         const bool exists = total % Config::wave_size == 0 || first + lane < total;
         const u32 index = exists ? first + lane : 0, i = index % runs_down * Rows,
