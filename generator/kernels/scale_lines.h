@@ -11,7 +11,9 @@ struct ScaleLine {
     // Elements from one block's to the next.
     u32 stride;
 
-    MT_DEVICE u64 address(u64 block) const { return first + block * stride * sizeof(f32); }
+    MT_DEVICE u64 address(u32 block) const {
+        return first + u64(block * u32(sizeof(f32))) * stride;
+    }
 };
 
 // For `Rows` of each of `Matrices` on A's side, and `Columns` of B.

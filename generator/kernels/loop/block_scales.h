@@ -34,7 +34,7 @@ template <u32 Matrices, u32 Rows, u32 Columns> class BlockScales {
 
     // Starts loading the scales of an iteration, as numbered along the whole of k.
     MT_DEVICE void fetch(u32 iteration) {
-        const u64 block = iteration * Config::depth >> block_shift;
+        const u32 block = iteration * Config::depth >> block_shift;
         MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round)
             held[round] = load<f32>(own[round].address(block));
     }

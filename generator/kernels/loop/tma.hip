@@ -1,7 +1,9 @@
 // Hopper's loop. One thread feeds a ring of stages by TMA, warpgroups multiply them, and
-// each block stays on its SM for tile after tile. Blocks of a cluster share loads by multicast.
+// each block stays on its SM for tile after tile. Blocks of a cluster share loads by multicast,
+// or else share k.
 
 #include "loop/tma_producer.h"
+#include "loop/tma_cluster_sums.h"
 #include "loop/tma_copiers.h"
 #include "multiply.h"
 #include "epilogue/warp_epilogue.h"
@@ -27,6 +29,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     await_earlier_kernels();
     const bool skips_product = is_alpha_zero_on_device(gemm.epilogue);
     WarpEpilogue<Output> epilogue(args, lds, warp);
+    ClusterSums cluster_sums;
     for (auto segment = own_segments<false>(gemm, lds); segment.next();) {
         WarpSums sums{};
         begin_sums(sums);
@@ -47,7 +50,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
             ring.await_full();
             if constexpr (Config::gathers) fence_for_tma();
             multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp,
-                           {segment.first + segment.count - left, columns});
+                           {own_iteration(segment.first + segment.count - left), columns});
             if constexpr (wgmma_stays_in_flight) {
                 if (in_flight) release(in_flight);
                 in_flight = ring.empty();
@@ -74,6 +77,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         if constexpr (Config::held_steps == 0) prepare();
         end_sums(gemm, sums);
         if (in_flight) release(in_flight);
+        if (!cluster_sums.add(sums, lds, segment.is_last())) continue;
 
         const bool may_hold =
             !segment.is_last() && gemm.scheduler.iterations >= least_holding_iterations;

@@ -52,6 +52,7 @@ class ColumnCopy {
 class ScaleCopy {
     static constexpr u32 lines = StageLines::count, rounds = (lines + copiers - 1) / copiers;
     static constexpr u32 stage_blocks = Config::depth >> block_shift;
+    static constexpr bool overruns_k = stage_blocks * Config::cluster_k > 1;
 
     // Those that need no copy have no address.
     ScaleLine own[rounds];
@@ -74,15 +75,15 @@ class ScaleCopy {
 
     // A block past k has sums of zero, and gets scales of zero.
     MT_DEVICE void start(const LoopArgs& args, u32 iteration, u32 tiles) const {
-        const u32 last = (args.k - 1) >> block_shift;
         MT_UNROLL_BY(2)
         for (u32 within = 0; within < stage_blocks; ++within) {
             const u32 block = iteration * stage_blocks + within;
+            const bool exists = !overruns_k || block << block_shift < args.k;
             const u32 to = tiles + Config::scales_offset + within * lines * sizeof(f32);
             MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round)
                 if (own[round].first)
                     copy_word_async(to + line_of(round) * sizeof(f32),
-                                    own[round].address(least(block, last)), block <= last);
+                                    own[round].address(exists ? block : 0), exists);
         }
     }
 };
@@ -107,8 +108,9 @@ MT_DEVICE void copy(const GemmArgs& args, u8* lds) {
         MT_ROLLED_FOR (u32 done = 0; done < stages; ++done, ring.advance()) {
             ring.await_empty();
             if (done < count) {
-                columns.start(args.factors, segment.first + done, ring.tiles());
-                scales.start(args.factors, segment.first + done, ring.tiles());
+                const u32 iteration = own_iteration(segment.first + done);
+                columns.start(args.factors, iteration, ring.tiles());
+                scales.start(args.factors, iteration, ring.tiles());
             }
             barrier_arrive_after_copies(ring.full());
         }

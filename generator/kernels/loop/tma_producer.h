@@ -89,7 +89,7 @@ template <class Side> class Feed {
     MT_DEVICE void prefetch(u32 first, u32 count, u32 reader, u32 readers) const {
         prefetch_map(map());
         MT_ROLLED_FOR (u32 tile = reader; tile < count; tile += readers)
-            each_box<1>((first + tile) * Config::depth,
+            each_box<1>(own_iteration(first + tile) * Config::depth,
                         [&](u32, u32 x, u32 y) { tma_prefetch(map(), x, y, entry, policy); });
     }
 
@@ -184,7 +184,7 @@ class FeedC {
 // Whether a segment's C comes through the ring.
 template <class Segment> MT_DEVICE bool streams_c(const GemmArgs& args, const Segment& segment) {
     return c_stages > 0 && args.epilogue.c.flags & MAPPED && segment.slot == Segments::whole &&
-           !(Config::grouped && needs_element_masks(segment.locate()));
+           rank_k() == 0 && !(Config::grouped && needs_element_masks(segment.locate()));
 }
 
 MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
@@ -192,8 +192,9 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
     const LoopArgs& factors = gemm.factors;
     // The blocks with rank_n 0, and those with rank_m 0.
     constexpr u32 first_column = (1 << Config::cluster_m) - 1;
-    constexpr u32 first_row = ((1 << cluster_blocks) - 1) / first_column;
+    constexpr u32 first_row = ((1 << sharing_blocks) - 1) / first_column;
     constexpr u32 rows_per_result = Config::interleaved_gate ? 2 : 1;
+    constexpr u32 k_step = Config::cluster_k * Config::depth;
     // The groups' ends may be an earlier kernel's results.
     bool started = Config::grouped;
     if (started) cluster_wait(), await_earlier_kernels();
@@ -217,7 +218,7 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
                 const u32 tile_column = tile.column / (Config::cluster_n * Config::B::rows);
                 a.prefetch(segment.first, early, tile_column, gemm.scheduler.tiles_n);
                 if constexpr (is_packed<Config::A>)
-                    a.prefetch_headers(factors, segment.first * Config::depth);
+                    a.prefetch_headers(factors, own_iteration(segment.first) * Config::depth);
                 if constexpr (Config::separate_gate)
                     gate.prefetch(segment.first, early, tile_column, gemm.scheduler.tiles_n);
                 b.prefetch(segment.first, early, tile_row, gemm.scheduler.tiles_m);
@@ -230,11 +231,11 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
         // A group of k ends with its last iteration. So its first may start at a negative k, where
         // TMA gives zeros, and no neighbour's values are loaded.
         const u32 first = Config::cuts_k ? tile.k_end - tile.begin - count * Config::depth
-                                         : segment.first * Config::depth;
-        const u32 end = first + count * Config::depth;
+                                         : own_iteration(segment.first) * Config::depth;
+        const u32 end = first + count * k_step;
         const u32 bytes =
             (Config::separate_gate ? 2 : 1) * a.bytes + (Config::gathers ? 0 : b.bytes);
-        MT_ROLLED_FOR (u32 k = first; k != end; k += Config::depth, ring.advance()) {
+        MT_ROLLED_FOR (u32 k = first; k != end; k += k_step, ring.advance()) {
             ring.await_empty();
             barrier_expect(ring.full(), bytes);
             a.load(k, ring.tiles(), ring.full());
@@ -255,7 +256,7 @@ MT_DEVICE void produce(const TmaArgs& args, Ring ring, u8* lds) {
         if (streams_c(gemm, segment)) FeedC(args, tile).load(ring);
     }
     // A block must outlive every signal that its peers send it.
-    if constexpr (cluster_blocks > 1)
+    if constexpr (sharing_blocks > 1)
         MT_ROLLED_FOR (u32 stage = 0; stage < Config::stages; ++stage, ring.advance())
             ring.await_empty();
 }

@@ -36,13 +36,45 @@ MT_DEVICE Array<u32, 8> read_columns(const u8* stage, u32 atom, u32 k) {
     return bit_cast<Array<u32, 8>>(halves);
 }
 
-MT_DEVICE void begin_sums(WarpSums&) {}
-MT_DEVICE void end_sums(const GemmArgs&, WarpSums&) {}
+// Decodes any format, with any header.
+struct PlainDecoder {
+    MT_DEVICE u32 decode(const RowCodes<run_depth>& row, u32 pair) {
+        constexpr u32 word_pairs = 16 / Packed::bits;
+        return row.decode(row.words[pair / word_pairs], pair % word_pairs);
+    }
+};
 
-MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* stage, u32 warp,
-                              Iteration iteration) {
-    constexpr u32 word_pairs = 16 / Packed::bits;
-    const StageCodes source(args.factors, stage, warp, iteration);
+// Decodes int4 in bf16 with two thirds of the instructions, to 2^-6 of the same values. Either
+// nibble of a low byte is already a bf16: its code times 2^-133, or times 2^-129. So one
+// multiply-add takes it to (code - 8) scale, rounded once.
+class LoweredDecoder {
+    // The top three bits of the exponent of a scale from 2^-31 up to 2, for which that is exact.
+    static constexpr u32 usual_exponent = 0x3000, exponent_top = 0x7000;
+
+    u32 differences = 0;
+
+  public:
+    static constexpr bool suits_format =
+        same<Input, bf16> && Packed::bits == 4 && !Packed::floats && !Packed::zero_points;
+    static constexpr f32 lowered_by = 0x1p6f;
+
+    MT_DEVICE u32 decode(const RowCodes<run_depth>& row, u32 pair) {
+        constexpr u32 two_to_127 = 0x7f007f00, two_to_123 = 0x7d007d00,
+                      minus_an_eighth = 0xbe00be00;
+        differences |= row.header ^ usual_exponent;
+        const u32 bytes = row.words[pair / 4] >> pair % 4 / 2 * 8;
+        return multiply_add_bfloat_pairs(
+            bytes & 0x000f000f << pair % 2 * 4,
+            scale_bfloat_pair(pair % 2 ? two_to_123 : two_to_127, row.header),
+            scale_bfloat_pair(minus_an_eighth, row.header));
+    }
+
+    MT_DEVICE bool was_exact() const { return !in_any_lane(differences & exponent_top); }
+};
+
+template <class Decoder>
+MT_DEVICE void multiply_decoded(WarpSums& sums, const StageCodes& source, const u8* stage,
+                                Decoder& decoder) {
     const u32 place = thread_index() % 4;
     f32 others[4] = {};
     MT_UNROLLED_FOR (u32 run = 0; run < Config::depth / box_depth; ++run) {
@@ -56,11 +88,8 @@ MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* st
         MT_UNROLLED_FOR (u32 step = 0; step < 4; ++step)
             MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab) {
                 u32 weights[4];
-                MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i) {
-                    const RowCodes<run_depth>& row = codes[slab][i % 2];
-                    const u32 pair = 2 * step + i / 2;
-                    weights[i] = row.decode(row.words[pair / word_pairs], pair % word_pairs);
-                }
+                MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i)
+                    weights[i] = decoder.decode(codes[slab][i % 2], 2 * step + i / 2);
                 MT_UNROLLED_FOR (u32 atom = 0; atom < atoms; ++atom)
                     mma(takes_turns && step % 2 ? others : &sums[slab][4 * atom], weights,
                         columns[atom][2 * step], columns[atom][2 * step + 1]);
@@ -68,6 +97,34 @@ MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* st
     }
     if constexpr (takes_turns)
         MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i) sums[0][i] += others[i];
+}
+
+// Returns whether the warp's scales allowed it. If not, nothing was added.
+MT_DEVICE bool multiply_lowered(WarpSums& sums, const StageCodes& source, const u8* stage) {
+    LoweredDecoder decoder;
+    WarpSums lowered{};
+    multiply_decoded(lowered, source, stage, decoder);
+    const bool was_exact = decoder.was_exact();
+    MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
+        MT_UNROLLED_FOR (u32 i = 0; i < Config::width / 2; ++i)
+            if (was_exact)
+                sums[slab][i] = multiply_add(lowered[slab][i], decoder.lowered_by, sums[slab][i]);
+    return was_exact;
+}
+
+MT_DEVICE void begin_sums(WarpSums&) {}
+MT_DEVICE void end_sums(const GemmArgs&, WarpSums&) {}
+
+MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* stage, u32 warp,
+                              Iteration iteration) {
+    const StageCodes source(args.factors, stage, warp, iteration);
+    if (!LoweredDecoder::suits_format || !multiply_lowered(sums, source, stage)) {
+        // This keeps the compiler from holding every code in registers, in case they are needed
+        // here.
+        wave_barrier();
+        PlainDecoder decoder;
+        multiply_decoded(sums, source, stage, decoder);
+    }
     // Without the fence, TMA can overwrite a released stage before these reads are done.
     fence_for_tma();
     wave_barrier();

@@ -5,9 +5,9 @@
 #include "scale_lines.h"
 
 struct NoScales {
-    MT_DEVICE NoScales(const LoopArgs&, const u8*, u32, u32) {}
+    MT_DEVICE NoScales(const LoopArgs&, const u8*, u32, u32, u32) {}
 
-    template <class Sums> MT_DEVICE void promote(u32, const Sums& coarse, Sums& totals) const {
+    template <class Sums> MT_DEVICE void promote(const Sums& coarse, Sums& totals) const {
         MT_UNROLLED_FOR (u32 i = 0; i < Config::width / 2; ++i) totals[i] += coarse[i];
     }
 };
@@ -29,45 +29,43 @@ template <class Side> MT_DEVICE u32 scale_run(const LoopArgs& args) {
     return flags & LINES_SHARE_SCALES ? shared_run<Side> : 1;
 }
 
-class StageScales {
-    static constexpr u32 run = shared_run<Wide>, runs = run > 1 ? Config::width / run : 1;
+// Those of one slab. Weights usually share their scales, and if they are the wide operand, a sum
+// then takes one instruction.
+template <bool WideShares> class SlabScales {
+    static constexpr u32 run = WideShares ? shared_run<Wide> : Config::width,
+                         runs = Config::width / run;
 
     const u8* wide;
-    bool is_wide_shared;
-    f32 of_tall[Config::slabs][2], of_runs[runs];
+    // For each of the lane's two lines of the tall operand, times any shared ones of the wide.
+    f32 scales[runs][2];
 
   public:
-    // Loads from shared memory are slow while wgmma reads it, so these all come first.
-    MT_DEVICE StageScales(const LoopArgs& args, const u8* stage, u32 block, u32 warp)
-        : is_wide_shared(scale_run<Wide>(args) > 1) {
+    // This runs while wgmma does.
+    MT_DEVICE SlabScales(const LoopArgs& args, const u8* stage, u32 block, u32 warp, u32 slab) {
         const u8* const of_a =
             stage + Config::scales_offset + block * StageLines::count * sizeof(f32);
         const u8* const of_b = of_a + (StageLines::count - Config::B::rows) * sizeof(f32);
         const u8* const tall = Config::swapped ? of_a : of_b;
         wide = Config::swapped ? of_b : of_a;
-        const u32 first = warp_start(warp) + thread_index() % 32 / 4, mask = -scale_run<Tall>(args);
-        MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
-            MT_UNROLLED_FOR (u32 half = 0; half < 2; ++half) {
-                const u32 line = first + slab_start(0, slab) + 8 * half & mask;
-                of_tall[slab][half] = load_lds<f32>(tall + line * sizeof(f32));
-            }
-        MT_UNROLLED_FOR (u32 i = 0; i < runs; ++i)
-            of_runs[i] = load_lds<f32>(wide + i * run * sizeof(f32));
+        const u32 first = warp_start(warp) + slab_start(0, slab) + thread_index() % 32 / 4;
+        MT_UNROLLED_FOR (u32 half = 0; half < 2; ++half) {
+            const u32 line = first + 8 * half & -scale_run<Tall>(args);
+            const f32 own = load_lds<f32>(tall + line * sizeof(f32));
+            MT_UNROLLED_FOR (u32 i = 0; i < runs; ++i)
+                scales[i][half] =
+                    WideShares ? own * load_lds<f32>(wide + i * run * sizeof(f32)) : own;
+        }
     }
 
-    template <class Sums> MT_DEVICE void promote(u32 slab, const Sums& coarse, Sums& totals) const {
-        const auto add = [&](u32 i, f32 of_wide) {
-            totals[i] = multiply_add(coarse[i], of_tall[slab][i / 2 % 2] * of_wide, totals[i]);
-        };
-        // Weights usually share their scales, and then a sum takes one instruction.
-        if (is_wide_shared) {
-            MT_UNROLLED_FOR (u32 i = 0; i < Config::width / 2; ++i)
-                add(i, of_runs[2 * i / run % runs]);
-        } else {
-            MT_UNROLLED_FOR (u32 first = 0; first < Config::width / 2; first += 4) {
-                const u32 line = 2 * first + thread_index() % 4 * 2;
-                const auto pair = load_lds<Array<f32, 2>>(wide + line * sizeof(f32));
-                MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i) add(first + i, pair[i % 2]);
+    template <class Sums> MT_DEVICE void promote(const Sums& coarse, Sums& totals) const {
+        MT_UNROLLED_FOR (u32 first = 0; first < Config::width / 2; first += 4) {
+            Array<f32, 2> of_wide{1, 1};
+            if constexpr (!WideShares)
+                of_wide = load_lds<Array<f32, 2>>(wide + (2 * first + thread_index() % 4 * 2) *
+                                                             sizeof(f32));
+            MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i) {
+                const f32 both = scales[2 * first / run][i / 2] * of_wide[i % 2];
+                totals[first + i] = multiply_add(coarse[first + i], both, totals[first + i]);
             }
         }
     }

@@ -14,6 +14,8 @@ MT_DEVICE bool elected() {
 
 MT_DEVICE u32 from_lane(u32 x, u32 lane) { return __shfl_sync(~0u, x, lane); }
 
+MT_DEVICE bool in_any_lane(bool condition) { return __any_sync(~0u, condition); }
+
 MT_DEVICE void barrier_init(u32 barrier, u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
                  : "memory");
@@ -48,18 +50,29 @@ MT_DEVICE void barrier_arrive_in_block(u32 barrier, u32 rank) {
         : "memory");
 }
 
-// Writes to the same place in a block of the cluster, whose barrier then completes.
+// The same place in another block of the cluster.
+MT_DEVICE u32 in_block(u32 rank, u32 address) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+
+// Writes to a block of the cluster, and counts the bytes at its barrier.
+MT_DEVICE void store_in_block(u32 rank, u32 to, Words<16> words, u32 barrier) {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::
+            "r"(in_block(rank, to)),
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(in_block(rank, barrier))
+        : "memory");
+}
+
+// The same for a barrier that these bytes alone complete.
 MT_DEVICE void send_to_block(u32 rank, u32 to, Words<32> words, u32 barrier) {
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(rank));
-    asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], 32;" ::"r"(barrier)
-                 : "memory");
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], 32;" ::"r"(in_block(rank, barrier))
+        : "memory");
     MT_UNROLLED_FOR (u32 w = 0; w < 8; w += 4)
-        asm volatile(
-            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::
-                "r"(to + 4 * w),
-            "r"(words[w]), "r"(words[w + 1]), "r"(words[w + 2]), "r"(words[w + 3]), "r"(barrier)
-            : "memory");
+        store_in_block(rank, to + 4 * w, {words[w], words[w + 1], words[w + 2], words[w + 3]},
+                       barrier);
 }
 
 // Starts copying 16 bytes of a column into shared memory, where all but the first `live` become

@@ -188,6 +188,11 @@ MT_DEVICE u32 scale_bfloat_pair(u32 x, u16 scale) {
     return x;
 }
 
+MT_DEVICE u32 multiply_add_bfloat_pairs(u32 x, u32 y, u32 z) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
+    return x;
+}
+
 MT_DEVICE u32 e4m3_pair_to_halves(u16 pair) {
     u32 halves;
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));

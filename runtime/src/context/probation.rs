@@ -165,7 +165,7 @@ fn trial_plan(
     let short = |side: u32| {
         if solution.is_guarded() && side > 16 && side.is_multiple_of(16) { 16 } else { 0 }
     };
-    let sizes = [(tile_m, 2), (tile_n, 1), (solution.tile[2], 3)]
+    let sizes = [(tile_m, 2), (tile_n, 1), (solution.worker_depth(), 3)]
         .map(|(side, count)| u64::from(count * side - short(side)));
     let mut problem = fusion.example(Problem::of_family(family, sizes));
     let repacks = Matrix::FACTORS.map(|matrix| {

@@ -49,7 +49,7 @@ impl Schedule {
             if solution.is_thin() { Spread::new(solution, problem, workers) } else { Spread::ONE };
         let tile @ [tile_m, tile_n] =
             [0, 1].map(|side| solution.worker_tile()[side] * spread.lanes[side]);
-        let depth = solution.tile[2] * spread.lanes[2];
+        let depth = solution.worker_depth() * spread.lanes[2];
         let entries = match spread.entries {
             1 => problem.batch,
             together => (problem.batch as u32).div_ceil(together).into(),

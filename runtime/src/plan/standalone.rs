@@ -115,7 +115,8 @@ impl Standalone {
         needs(!family.grouping.is_none(), NeedsRuntime::Groups)?;
         needs(family.is_quantised(), NeedsRuntime::Quantised)?;
         let [a, b] = [FactorRange::new(solution, 0)?, FactorRange::new(solution, 1)?];
-        needs(solution.split != Split::None, NeedsRuntime::Split)?;
+        let splits = solution.split != Split::None || solution.parameters.cluster_k.is_some();
+        needs(splits, NeedsRuntime::Split)?;
         needs(writes_aux || !family.gating.is_none(), NeedsRuntime::Epilogue)?;
 
         let one = Problem::of_family(family, [1; 3]);

@@ -71,7 +71,7 @@ const FIELDS: usize = size_of::<Floor>() / size_of::<f32>();
 impl Floor {
     fn new(solution: &Solution, costs: &Costs, limits: &Limits) -> Self {
         let ([m, n], workers) = (solution.worker_tile(), solution.workers(limits));
-        let [rows, columns, depth] = solution.tile;
+        let ([rows, columns, _], depth) = (solution.tile, solution.worker_depth());
         let inverse = |count: u32| 0.9999 / count as f32;
         // Every thread of a thin kernel may have a tile, and their shares of k may be uneven.
         let per_tile = if solution.is_thin() { inverse(solution.footprint.threads) } else { 1.0 };

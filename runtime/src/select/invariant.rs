@@ -28,7 +28,7 @@ impl SumOrder {
     /// narrowest tiles for packed weights shuffle k, and cannot serve many columns well.
     fn of(solution: &Solution) -> Option<Self> {
         match &solution.design {
-            _ if solution.is_sliced() => None,
+            _ if solution.is_sliced() || solution.parameters.cluster_k.is_some() => None,
             Design::Tma(tma) if tma.mma_sync && !solution.family.quantisation.is_none() => None,
             Design::Tma(_) => Some(Self::Tma),
             Design::Staged(staged) => Some(Self::Staged {

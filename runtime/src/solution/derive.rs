@@ -176,6 +176,7 @@ impl Solution {
             Some(main_loop) => main_loop == MainLoop::Tma,
             None => {
                 given.cluster.is_some()
+                    || given.cluster_k.is_some()
                     || given.swap_operands.is_some()
                     || given.register_transpose.is_some()
                     || Tma::derive(arch, family, given).is_ok()
@@ -348,11 +349,17 @@ impl Solution {
         [tile[0] * cluster[0], tile[1] * cluster[1]]
     }
 
+    /// The k that it covers in one iteration.
+    pub fn worker_depth(&self) -> u32 {
+        self.tile[2] * self.parameters.cluster_k.unwrap_or(1)
+    }
+
     /// The workers that a device runs at once.
     pub fn workers(&self, limits: &Limits) -> u32 {
         let cluster = self.footprint.cluster_blocks;
-        // Clusters cannot straddle groups of SMs, which strands a few when they are large.
-        let units = if cluster > 2 { limits.compute_units * 10 / 11 } else { limits.compute_units };
+        // Clusters cannot straddle groups of SMs, which strands a few unless each pair fills up.
+        let strands = !(2 * self.resident_blocks).is_multiple_of(cluster);
+        let units = if strands { limits.compute_units * 10 / 11 } else { limits.compute_units };
         (units * self.resident_blocks / cluster).max(1)
     }
 }
@@ -362,6 +369,7 @@ fn check_for_groups(given: &Parameters) -> Result<(), Refusal> {
     require!(given.guarded != Some(false), "guarded", "a group can end anywhere in a tile");
     require!(given.stream_k != Some(true), "stream_k", "groups take no split of k");
     require!(given.split_k.unwrap_or(1) == 1, "split_k", "groups take no split of k");
+    require!(given.cluster_k.unwrap_or(1) == 1, "cluster_k", "groups take no split of k");
     require!(given.slices != Some(true), "slices", "they take no groups");
     require!(given.main_loop != Some(MainLoop::Thin), "main_loop", "the thin loop takes no groups");
     Ok(())
@@ -401,6 +409,7 @@ fn check_ranges(given: &Parameters) -> Result<(), Refusal> {
     within("waves", given.waves.as_ref().map(|waves| &waves[..]), 32)?;
     within("vector_width", given.vector_width.as_ref().map(|widths| &widths[..]), 32)?;
     within("cluster", given.cluster.as_ref().map(|cluster| &cluster[..]), 4)?;
+    within("cluster_k", Some(given.cluster_k.as_slice()), 8)?;
     within("multiples", given.multiples.as_ref().map(|sizes| &sizes[..]), NO_MAX[0])?;
     within("stages", Some(given.stages.as_slice()), 16)?;
     within("occupancy", Some(given.occupancy.as_slice()), 16)?;

@@ -62,6 +62,9 @@ pub struct Parameters {
     /// Blocks along m and along n that share operands by multicast (TMA loop).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<[u32; 2]>,
+    /// Blocks that take turns along a tile's k, and add their sums in shared memory (TMA loop).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_k: Option<u32>,
     /// Whether wgmma's 64-row side is m and not n, which suits a small n (TMA loop).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swap_operands: Option<bool>,

@@ -139,6 +139,7 @@ impl Staged {
             "swap_operands",
             "only the tma loop swaps operands"
         );
+        require!(given.cluster_k.is_none(), "cluster_k", "only the tma loop has clusters");
         require!(
             given.register_transpose.is_none(),
             "register_transpose",

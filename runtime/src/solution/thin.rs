@@ -55,6 +55,7 @@ impl Thin {
             ("swizzle", given.swizzle.is_some()),
             ("guarded", given.guarded.is_some()),
             ("cluster", given.cluster.is_some()),
+            ("cluster_k", given.cluster_k.is_some()),
             ("swap_operands", given.swap_operands.is_some()),
             ("register_transpose", given.register_transpose.is_some()),
             ("slices", given.slices == Some(true)),

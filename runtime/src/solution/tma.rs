@@ -82,6 +82,12 @@ pub struct Tma {
     pub cluster_m: u32,
     /// Blocks of a cluster along n.
     pub cluster_n: u32,
+    /// Blocks of a cluster that take turns along k.
+    pub cluster_k: u32,
+    /// Where the first of those receives the others' sums, after the staging buffers.
+    pub inbox_offset: u32,
+    /// Where the two barriers for that are, after the sums.
+    pub inbox_barrier_offset: u32,
     /// Tiles in shared memory.
     pub stages: u32,
     /// The size of one.
@@ -265,7 +271,7 @@ impl Tma {
             // mma.sync takes its operands from registers.
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
-            _ if mma_sync => 40 + 12 * slabs + width,
+            _ if mma_sync => 40 + 12 * slabs + width + sums,
             // Two batches of decoded steps, and the next one's codes.
             _ if packed => 32 + 32 * slabs.max(depth.min(128) / 64),
             _ => 32,
@@ -300,6 +306,12 @@ impl Tma {
             "cluster",
             "a cluster has at most 8 blocks, not {}",
             cluster_m * cluster_n
+        );
+        let cluster_k = given.cluster_k.unwrap_or(1);
+        require!(
+            cluster_k == 1 || cluster_m * cluster_n == 1,
+            "cluster_k",
+            "blocks that share k cannot share loads too, so `cluster` must be [1, 1]"
         );
         let mut stage_bytes = 0;
         // Each block gathers for itself.
@@ -375,7 +387,10 @@ impl Tma {
         stage_bytes += rest_bytes.next_multiple_of(8 * LINE_BYTES);
 
         let queue_bytes = if cut.is_some() { QUEUE_BYTES } else { 0 };
-        let fixed_bytes = 4 * groups * WARP_STAGING_BYTES + BARRIER_BYTES + queue_bytes;
+        let staging_bytes = 4 * groups * WARP_STAGING_BYTES;
+        let sent_bytes = (cluster_k - 1) * tile_m * tile_n * sum.bytes() as u32;
+        let inbox_bytes = if cluster_k > 1 { sent_bytes + 16 } else { 0 };
+        let fixed_bytes = staging_bytes + inbox_bytes + BARRIER_BYTES + queue_bytes;
         let share = lds_share(arch, occupancy);
         let stages =
             given.stages.unwrap_or((share.saturating_sub(fixed_bytes) / stage_bytes).clamp(2, 12));
@@ -394,6 +409,10 @@ impl Tma {
             && c_boxes <= stages * c_boxes_per_stage;
         let (queue_offset, queue_places) = (lds_bytes - queue_bytes, stages + 2);
         let waves = if swapped { [4 * groups, 1] } else { [1, 4 * groups] };
+        let cluster = match cluster_k {
+            1 => format!("c{cluster_m}x{cluster_n}"),
+            blocks => format!("ck{blocks}"),
+        };
         Ok(Derived {
             numbers: Self {
                 operands,
@@ -406,6 +425,9 @@ impl Tma {
                 slabs,
                 cluster_m,
                 cluster_n,
+                cluster_k,
+                inbox_offset: stages * stage_bytes + staging_bytes,
+                inbox_barrier_offset: stages * stage_bytes + staging_bytes + sent_bytes,
                 stages,
                 stage_bytes,
                 gate_offset_bytes,
@@ -432,7 +454,7 @@ impl Tma {
                 // Registers move only between whole warpgroups.
                 threads: 128 * groups + if rebalance { 128 } else { 32 * feeding_waves },
                 lds_bytes,
-                cluster_blocks: cluster_m * cluster_n,
+                cluster_blocks: cluster_m * cluster_n * cluster_k,
             },
             resident_blocks: occupancy,
             parameters: Parameters {
@@ -441,6 +463,7 @@ impl Tma {
                 stages: Some(stages),
                 occupancy: Some(occupancy),
                 cluster: Some([cluster_m, cluster_n]),
+                cluster_k: (cluster_k > 1).then_some(cluster_k),
                 swap_operands: Some(swapped),
                 register_transpose: register_transpose.then_some(true),
                 prefetch: given.prefetch.filter(|&tiles| tiles != stages / 2),
@@ -449,7 +472,7 @@ impl Tma {
                 ..*given
             },
             label: format!(
-                "tma_w{}x{}_c{cluster_m}x{cluster_n}_s{stages}_o{occupancy}{}",
+                "tma_w{}x{}_{cluster}_s{stages}_o{occupancy}{}",
                 waves[0],
                 waves[1],
                 if register_transpose { "_rt" } else { "" }

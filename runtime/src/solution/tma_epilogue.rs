@@ -25,7 +25,7 @@ impl Tma {
         let holds_sums = activation.is_costly();
         // An interleaved gate's shuffles need the spare registers.
         let has_room = self.spare_registers >= 32 && family.gating != Gating::Interleaved;
-        if self.store_rows == 0 || !has_room {
+        if self.store_rows == 0 || !has_room || self.cluster_k > 1 {
             return Holding { held_steps: 0, holds_sums: false };
         }
         let products = family.gating.products();

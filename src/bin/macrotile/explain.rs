@@ -24,6 +24,7 @@ const PARTS: &[(&str, &str)] = &[
     ("w#x#", "waves: # along m and # along n multiply"),
     ("w#", "waves: # in a block"),
     ("c#x#", "cluster: # by # blocks share their loads"),
+    ("ck#", "cluster_k: # blocks take turns along k, and add their sums in shared memory"),
     ("v#x#", "vector_width: a global load takes # of A's elements, or # of B's"),
     ("v#", "vector_width: a thread takes # consecutive elements at a time"),
     ("s#", "stages: LDS holds # of the tiles along k at once"),

@@ -37,7 +37,7 @@ pub(super) fn tile_of(solution: &Solution) -> [u64; 3] {
     let [m, n] = solution.worker_tile();
     // A thin kernel's depends on the problem, so this is one of many.
     let [rows, columns] = if solution.is_thin() { [5, 3] } else { [1, 1] };
-    [rows * m, columns * n, solution.tile[2]].map(u64::from)
+    [rows * m, columns * n, solution.worker_depth()].map(u64::from)
 }
 
 /// The trips that are in flight at once.

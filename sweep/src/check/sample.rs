@@ -110,7 +110,8 @@ fn variant(solution: &Solution) -> String {
         Design::Staged(it) => format!("{:?}", (it.guarded, it.wide_offsets, it.stages)),
         Design::Thin(_) => format!("{:?}", &solution.tile[..2]),
         Design::Tma(it) => {
-            format!("{:?}", (it.swapped, it.register_transpose, solution.parameters.cluster))
+            let cluster = (solution.parameters.cluster, it.cluster_k > 1);
+            format!("{:?}", (it.swapped, it.register_transpose, cluster))
         }
     }
 }
