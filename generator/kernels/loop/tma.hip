@@ -30,6 +30,10 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     const bool skips_product = is_alpha_zero_on_device(gemm.epilogue);
     WarpEpilogue<Output> epilogue(args, lds, warp);
     ClusterSums cluster_sums;
+    // The vote keeps the compiler from loading the flag again, and waiting for it, in each
+    // iteration.
+    const bool wide_shares_scales =
+        Config::block_scaled && in_any_lane(scale_run<Wide>(gemm.factors) > 1);
     for (auto segment = own_segments<false>(gemm, lds); segment.next();) {
         WarpSums sums{};
         begin_sums(sums);
@@ -45,16 +49,18 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         // would only wait for C, which needs the stages that the other still holds.
         const bool takes_lead = Config::holds_sums ? left >= Config::stages : segment.is_last();
         const u32 lead = staggers && takes_lead && !with_c ? least(staggered_stages, left) : 0;
+        bool is_full = false;
         const auto multiply_next = [&] {
             if (staggers && left == (leads ? 0 : lead)) meet_threads<256>(stagger_barrier);
-            ring.await_full();
+            if (!is_full) ring.await_full();
             if constexpr (Config::gathers) fence_for_tma();
             multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp,
-                           {own_iteration(segment.first + segment.count - left), columns});
+                           {ring, own_iteration(segment.first + segment.count - left), columns,
+                            wide_shares_scales, is_full});
             if constexpr (wgmma_stays_in_flight) {
                 if (in_flight) release(in_flight);
                 in_flight = ring.empty();
-            } else {
+            } else if constexpr (!Config::block_scaled) {
                 release(ring.empty());
             }
             --left, ring.advance();

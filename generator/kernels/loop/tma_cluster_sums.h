@@ -34,10 +34,7 @@ class ClusterSums {
             Chunks all;
             MT_UNROLLED_FOR (u32 chunk = 0; chunk < chunks; ++chunk)
                 all[chunk] = load_lds<Words<16>>(lds + offset_of(sender, chunk));
-            const auto others = bit_cast<WarpSums>(all);
-            MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
-                MT_UNROLLED_FOR (u32 i = 0; i < Config::width / 2; ++i)
-                    sums[slab][i] = sums[slab][i] + others[slab][i];
+            add_sums(sums, bit_cast<WarpSums>(all));
         }
         // After their last tile the others may be gone.
         if (is_last) return;

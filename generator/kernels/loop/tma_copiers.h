@@ -17,7 +17,7 @@ class ColumnCopy {
     u32 lines_left, columns[passes];
 
   public:
-    MT_DEVICE ColumnCopy(const GemmArgs& args, const Tile& tile) {
+    MT_DEVICE ColumnCopy(const GemmArgs& args, const Tile& tile, u32) {
         const u32 first_line = copier_index() / line_chunks;
         lines_left = most(block_columns(tile), first_line) - first_line;
         MT_UNROLLED_FOR (u32 pass = 0; pass < passes; ++pass) {
@@ -48,48 +48,51 @@ class ColumnCopy {
 };
 
 // A copy takes shared memory a cycle for each word that does not follow its neighbour's, which
-// wgmma then lacks. So a scale that lines share is copied once for each run of them.
+// wgmma then lacks. So a scale that lines share is copied once for each run of them. Each
+// instruction here also delays a warp that promotes sums.
 class ScaleCopy {
     static constexpr u32 lines = StageLines::count, rounds = (lines + copiers - 1) / copiers;
     static constexpr u32 stage_blocks = Config::depth >> block_shift;
-    static constexpr bool overruns_k = stage_blocks * Config::cluster_k > 1;
+    // Then no stage reaches a block past k, and the addresses simply step on.
+    static constexpr bool takes_each_block = stage_blocks * Config::cluster_k == 1;
 
-    // Those that need no copy have no address.
     ScaleLine own[rounds];
-
-    MT_DEVICE static u32 line_of(u32 round) { return round * copiers + copier_index(); }
+    bool is_needed[rounds];
 
   public:
-    MT_DEVICE ScaleCopy(const GemmArgs& args, Tile tile) {
+    MT_DEVICE ScaleCopy(const GemmArgs& args, Tile tile, u32 first) {
         constexpr u32 first_column = lines - Config::B::rows;
         tile.row += rank_m() * Config::block_rows, tile.column = block_column(tile);
         MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round) {
-            const u32 line = line_of(round);
+            const u32 line = round * copiers + copier_index();
             const u32 in_run = line < first_column
                                    ? line & scale_run<Config::A>(args.factors) - 1
                                    : line - first_column & scale_run<Config::B>(args.factors) - 1;
             own[round] = StageLines::find(args, tile, line);
-            if (line >= lines || in_run > 0) own[round].first = 0;
+            is_needed[round] = line < lines && in_run == 0;
+            if constexpr (takes_each_block) own[round].first = own[round].address(first);
         }
     }
 
     // A block past k has sums of zero, and gets scales of zero.
-    MT_DEVICE void start(const LoopArgs& args, u32 iteration, u32 tiles) const {
+    MT_DEVICE void start(const LoopArgs& args, u32 iteration, u32 tiles) {
+        const u32 first_place = tiles + Config::scales_offset + copier_index() * sizeof(f32);
         MT_UNROLL_BY(2)
         for (u32 within = 0; within < stage_blocks; ++within) {
             const u32 block = iteration * stage_blocks + within;
-            const bool exists = !overruns_k || block << block_shift < args.k;
-            const u32 to = tiles + Config::scales_offset + within * lines * sizeof(f32);
-            MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round)
-                if (own[round].first)
-                    copy_word_async(to + line_of(round) * sizeof(f32),
-                                    own[round].address(exists ? block : 0), exists);
+            const bool exists = takes_each_block || block << block_shift < args.k;
+            MT_UNROLLED_FOR (u32 round = 0; round < rounds; ++round) {
+                const u32 to = first_place + (within * lines + round * copiers) * sizeof(f32);
+                const u64 from = own[round].address(exists && !takes_each_block ? block : 0);
+                copy_word_async_if(is_needed[round], to, from, exists);
+                if constexpr (takes_each_block) own[round].first = own[round].address(1);
+            }
         }
     }
 };
 
 struct NoCopy {
-    MT_DEVICE NoCopy(const GemmArgs&, const Tile&) {}
+    MT_DEVICE NoCopy(const GemmArgs&, const Tile&, u32) {}
     MT_DEVICE void start(const LoopArgs&, u32, u32) const {}
 };
 
@@ -101,19 +104,18 @@ MT_DEVICE void copy(const GemmArgs& args, u8* lds) {
     for (auto segment = own_segments<false>(args, lds); segment.next();) {
         const Tile tile = segment.locate();
         const u32 count = skips_product ? 0 : segment.count;
-        const u32 stages =
-            most(count, u32(Config::grouped)) + (streams_c(args, segment) ? c_stages : 0);
-        Either<Config::gathers, ColumnCopy, NoCopy> columns(args, tile);
-        const Either<Config::block_scaled, ScaleCopy, NoCopy> scales(args, tile);
-        MT_ROLLED_FOR (u32 done = 0; done < stages; ++done, ring.advance()) {
+        const u32 idle =
+            (Config::grouped && count == 0) + (streams_c(args, segment) ? c_stages : 0);
+        Either<Config::gathers, ColumnCopy, NoCopy> columns(args, tile, segment.first);
+        Either<Config::block_scaled, ScaleCopy, NoCopy> scales(args, tile, segment.first);
+        MT_ROLLED_FOR (u32 i = segment.first; i != segment.first + count; ++i, ring.advance()) {
             ring.await_empty();
-            if (done < count) {
-                const u32 iteration = own_iteration(segment.first + done);
-                columns.start(args.factors, iteration, ring.tiles());
-                scales.start(args.factors, iteration, ring.tiles());
-            }
+            columns.start(args.factors, own_iteration(i), ring.tiles());
+            scales.start(args.factors, own_iteration(i), ring.tiles());
             barrier_arrive_after_copies(ring.full());
         }
+        MT_ROLLED_FOR (u32 done = 0; done < idle; ++done, ring.advance())
+            ring.await_empty(), barrier_arrive(ring.full());
     }
     await_copies();
 }

@@ -21,14 +21,6 @@ template <u32 LineBytes> MT_DEVICE u32 swizzled(u32 line, u32 byte) {
 // These join the producer in filling each stage, with what TMA cannot load.
 constexpr u32 copying_threads = Config::gathers || Config::block_scaled ? 96 : 0;
 
-// What multiplying a stage needs to know of it.
-struct Iteration {
-    // Its place along the whole of k.
-    u32 number;
-    // The columns that a tile which narrows has.
-    u32 columns;
-};
-
 // The block's place in its cluster.
 MT_DEVICE u32 rank_m() { return block_index() % Config::cluster_m; }
 MT_DEVICE u32 rank_n() { return block_index() / Config::cluster_m % Config::cluster_n; }
@@ -48,10 +40,17 @@ struct Ring {
     MT_DEVICE u32 empty() const { return full() + sizeof(u64); }
 
     MT_DEVICE void await_full() const { barrier_wait(full(), parity); }
+    MT_DEVICE bool is_full() const { return barrier_test(full(), parity); }
     MT_DEVICE void await_empty() const { barrier_wait(empty(), parity ^ 1); }
 
     MT_DEVICE void advance() {
         if (++stage == Config::stages) stage = 0, parity ^= 1;
+    }
+
+    MT_DEVICE Ring next() const {
+        Ring ring = *this;
+        ring.advance();
+        return ring;
     }
 };
 
@@ -62,6 +61,19 @@ MT_DEVICE void release(u32 empty) {
     if constexpr (sharing_blocks == 1) barrier_arrive(empty);
     else barrier_arrive_in_block(empty, lane);
 }
+
+// What multiplying a stage needs to know of it.
+struct Iteration {
+    Ring ring;
+    // Its place along the whole of k.
+    u32 number;
+    // The columns that a tile which narrows has.
+    u32 columns;
+    // Whether lines of the wide operand share their block scales.
+    bool wide_shares_scales;
+    // Set if the next stage has been seen to be full, which spares the wait for it.
+    bool& next_is_full;
+};
 
 // Completes when a grouped product's tile has been posted in this place of the queue.
 MT_DEVICE u32 queue_barrier(u32 lds, u32 place) {

@@ -9,8 +9,9 @@
 
 constexpr bool wgmma_stays_in_flight = false;
 constexpr u32 run_depth = 16, box_depth = 64, atoms = Config::width / 8;
-// A lone atom's instructions would wait for each other, so they take turns in two sets of sums.
-constexpr bool takes_turns = Config::slabs * atoms == 1;
+// Instructions on the same sums wait for each other, so with few atoms the steps take turns in
+// several sets.
+constexpr u32 turns = most(4 / (Config::slabs * atoms), 1u);
 
 // d += a b over 16 x 8 x 16.
 MT_DEVICE void mma(f32* d, const u32 (&a)[4], u32 b0, u32 b1) {
@@ -76,7 +77,7 @@ template <class Decoder>
 MT_DEVICE void multiply_decoded(WarpSums& sums, const StageCodes& source, const u8* stage,
                                 Decoder& decoder) {
     const u32 place = thread_index() % 4;
-    f32 others[4] = {};
+    Array<WarpSums, turns> sets{sums};
     MT_UNROLLED_FOR (u32 run = 0; run < Config::depth / box_depth; ++run) {
         const auto k_of = [&](u32 run) {
             return (run / 4 * 4 + place) * box_depth + (run % 4 ^ place) * run_depth;
@@ -91,12 +92,12 @@ MT_DEVICE void multiply_decoded(WarpSums& sums, const StageCodes& source, const 
                 MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i)
                     weights[i] = decoder.decode(codes[slab][i % 2], 2 * step + i / 2);
                 MT_UNROLLED_FOR (u32 atom = 0; atom < atoms; ++atom)
-                    mma(takes_turns && step % 2 ? others : &sums[slab][4 * atom], weights,
-                        columns[atom][2 * step], columns[atom][2 * step + 1]);
+                    mma(&sets[step % turns][slab][4 * atom], weights, columns[atom][2 * step],
+                        columns[atom][2 * step + 1]);
             }
     }
-    if constexpr (takes_turns)
-        MT_UNROLLED_FOR (u32 i = 0; i < 4; ++i) sums[0][i] += others[i];
+    sums = sets[0];
+    MT_UNROLLED_FOR (u32 turn = 1; turn < turns; ++turn) add_sums(sums, sets[turn]);
 }
 
 // Returns whether the warp's scales allowed it. If not, nothing was added.

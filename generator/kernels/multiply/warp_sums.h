@@ -15,6 +15,12 @@ constexpr u32 slab_lines = 64, warp_lines = 16, group_warps = 4;
 using SlabSums = Array<Sum, Config::width / 2>;
 using WarpSums = Array<SlabSums, Config::slabs>;
 
+MT_DEVICE void add_sums(WarpSums& sums, const WarpSums& others) {
+    MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
+        MT_UNROLLED_FOR (u32 i = 0; i < Config::width / 2; ++i)
+            sums[slab][i] = sums[slab][i] + others[slab][i];
+}
+
 // What is left of the slabs and of their width once a gate has taken half of A's side.
 constexpr u32 result_slabs = Config::gated && Config::swapped ? Config::slabs / 2 : Config::slabs;
 constexpr u32 result_width = Config::gated && !Config::swapped ? Config::width / 2 : Config::width;

@@ -49,7 +49,7 @@ MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* st
         MT_UNROLLED_FOR (u32 step = 0; step < batch_steps; ++step)
             MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
                 wgmma(sums[slab], tall[step][slab],
-                      descriptor<Wide>(shared_address(stage), 0, batch * batch_steps + step), true);
+                      descriptor<Wide>(iteration.ring, 0, batch * batch_steps + step), true);
         wgmma_commit();
         wgmma_await<1>();
     }

@@ -24,8 +24,8 @@ MT_DEVICE Words<16> read_fragment(const u8* stage, u32 warp_line, u32 slab, u32 
 }
 
 MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, u32 warp,
-                              Iteration) {
-    const u32 tiles = shared_address(stage), warp_line = warp_start(warp);
+                              Iteration iteration) {
+    const u32 warp_line = warp_start(warp);
     MT_UNROLLED_FOR (u32 first = 0; first < Config::depth / 8; first += 4) {
         Words<16> tall[4][Config::slabs];
         MT_UNROLLED_FOR (u32 step = 0; step < 4; ++step)
@@ -34,7 +34,8 @@ MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, 
         wgmma_fence();
         MT_UNROLLED_FOR (u32 step = 0; step < 4; ++step)
             MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
-                wgmma(sums[slab], tall[step][slab], descriptor<Wide>(tiles, 0, first + step), true);
+                wgmma(sums[slab], tall[step][slab],
+                      descriptor<Wide>(iteration.ring, 0, first + step), true);
         wgmma_commit();
         wgmma_await<0>();
     }

@@ -12,9 +12,8 @@ constexpr u32 stage_blocks = Config::depth / (16 * slices * parts);
 MT_DEVICE void add_part(f32& total, u32, f32 x) { total += x; }
 MT_DEVICE void add_part(c32& total, u32 part, f32 x) { (part ? total.im : total.re) += x; }
 
-MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, u32 warp,
-                              Iteration) {
-    const u32 tiles = shared_address(stage);
+MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8*, u32 warp,
+                              Iteration iteration) {
     MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
         MT_UNROLLED_FOR (u32 part = 0; part < parts; ++part) {
             Array<f32, Config::width / 2> coarse;
@@ -26,10 +25,10 @@ MT_DEVICE void multiply_stage(const GemmArgs&, WarpSums& sums, const u8* stage, 
                 const u32 block = index / parts % stage_blocks, tall_part = index % parts,
                           wide_part = tall_part ^ part;
                 const u64 tall =
-                    descriptor<Tall>(tiles, slab_start(warp, slab),
+                    descriptor<Tall>(iteration.ring, slab_start(warp, slab),
                                      (block * parts + tall_part) * slices + factors[0]);
-                const u64 wide =
-                    descriptor<Wide>(tiles, 0, (block * parts + wide_part) * slices + factors[1]);
+                const u64 wide = descriptor<Wide>(
+                    iteration.ring, 0, (block * parts + wide_part) * slices + factors[1]);
                 if (tall_part && wide_part) wgmma<-1>(coarse, tall, wide, index > 0);
                 else wgmma(coarse, tall, wide, index > 0);
             }

@@ -33,6 +33,16 @@ MT_DEVICE void barrier_wait(u32 barrier, u32 parity) {
         : "memory");
 }
 
+MT_DEVICE bool barrier_test(u32 barrier, u32 parity) {
+    u32 has_completed;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        : "=r"(has_completed)
+        : "r"(barrier), "r"(parity)
+        : "memory");
+    return has_completed;
+}
+
 MT_DEVICE void barrier_expect(u32 barrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");
@@ -86,10 +96,12 @@ MT_DEVICE void copy_async_if(bool wanted, u32 to, u64 from, u32 column, u32 pitc
 }
 
 // The same for one word, which becomes zero unless it is `live`.
-MT_DEVICE void copy_word_async(u32 to, u64 from, bool live) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
-                 "r"(live ? 4 : 0)
-                 : "memory");
+MT_DEVICE void copy_word_async_if(bool wanted, u32 to, u64 from, bool live) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.ca.shared.global [%0], [%1], 4, %2; }" ::
+            "r"(to),
+        "l"(from), "r"(live ? 4 : 0), "r"(u32(wanted))
+        : "memory");
 }
 
 MT_DEVICE void barrier_arrive_after_copies(u32 barrier) {

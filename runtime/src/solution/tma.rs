@@ -271,6 +271,7 @@ impl Tma {
             // mma.sync takes its operands from registers.
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
+            _ if block_scaled => 40,
             _ if mma_sync => 40 + 12 * slabs + width + sums,
             // Two batches of decoded steps, and the next one's codes.
             _ if packed => 32 + 32 * slabs.max(depth.min(128) / 64),
