@@ -2,8 +2,8 @@
 
 Usage: tuning_grid.py COUNT SEED [TYPE...]
 
-Naming types keeps only their rows of the COUNT. The type `gradients` gives COUNT products of bf16
-that are summed in f32 instead, half of which accumulate.
+Naming types keeps only their rows of the COUNT. In their place, `gradients`, `activations` or
+`quantised` gives COUNT layers of that kind.
 """
 
 import math
@@ -87,18 +87,43 @@ def row() -> str:
 
 
 def gradient_row() -> str:
-    """A linear layer's weight gradient, whose k is the number of tokens."""
+    """A linear layer's weight gradient, whose k is the number of tokens. Half accumulate."""
     while True:
         m, n, k = width(256, 8192), width(256, 8192), width(256, 16384)
         if m * n * k <= TYPES["bf16"][1] / 3:
             return f"bf16,f32,NT,{m},{n},{k},{random.randint(0, 1)}"
 
 
+def activation_rows() -> str:
+    """A layer with a GELU, and the same without."""
+    while True:
+        m, n, k = width(256, 8192), between(512, 200000, 8), width(64, 4096)
+        if m * n * k <= TYPES["bf16"][1] / 5 and m * n <= MOST_ELEMENTS / 3:
+            return "\n".join(f"bf16,TN,{m},{n},{k},row,{name}" for name in ("gelu", "none"))
+
+
+def quantised_row() -> str:
+    packed = ["bf16,int4,,", "bf16,int8,,"]
+    kind = random.choices([*packed, "f8e4m3,,block_128x128,block_1x128"], [5, 2, 3])[0]
+    while True:
+        most_tokens = random.choice([16, 256, 8192] if kind in packed else [256, 8192, 8192])
+        m, n, k = width(512, 32768), between(1, most_tokens), width(1024, 16384)
+        if m * n * k <= TYPES["bf16"][1] / 3 and m * k <= MOST_ELEMENTS / 2:
+            return f"{kind},TN,{m},{n},{k}"
+
+
+# Each with its header.
+LAYERS = {
+    "gradients": ("type,output,trans,m,n,k,beta", gradient_row),
+    "activations": ("type,trans,m,n,k,bias,activation", activation_rows),
+    "quantised": ("type,packing,scale_a,scale_b,trans,m,n,k", quantised_row),
+}
+
 if __name__ == "__main__":
     random.seed(int(sys.argv[2]))
-    if sys.argv[3:] == ["gradients"]:
-        print("type,output,trans,m,n,k,beta")
-        print(*(gradient_row() for _ in range(int(sys.argv[1]))), sep="\n")
+    if sys.argv[3:] and sys.argv[3] in LAYERS:
+        header, layer = LAYERS[sys.argv[3]]
+        print(header, *(layer() for _ in range(int(sys.argv[1]))), sep="\n")
         sys.exit()
     print("group,type,trans_a,trans_b,m,n,k,batch")
     for _ in range(int(sys.argv[1])):

@@ -89,3 +89,35 @@ solutions:
   - {type: c64, macro_tile: [[64, 128, 32], [128, 32, 16], [128, 16, 16]], stream_k: [false, true]}
   - {type: c64, macro_tile: [128, 64, 16], swap_operands: true, stream_k: [false, true]}
   - {type: c64, macro_tile: [32, 64, 16], occupancy: 2, stream_k: [false, true]}
+
+  # Sides of 10 to 100, and short k, at any alignment. Many small blocks hide each other's latency.
+  - &narrow {type: *half, main_loop: staged, macro_tile: [32, 64, 16], waves: [1, 2], occupancy: 8, vector_width: [1, 1], guarded: true, stream_k: [false, true], optional: true}
+  - {<<: *narrow, macro_tile: [64, 32, 16], waves: [2, 1]}
+  - {<<: *narrow, macro_tile: [16, 16, 32], waves: [1, 1], occupancy: 12}
+  - &four_waves {<<: *narrow, macro_tile: [64, 64, 16], waves: [2, 2], occupancy: 4, stream_k: false}
+  - {<<: *four_waves, type: tf32, macro_tile: [32, 32, 32], stream_k: [false, true]}
+  - {<<: *four_waves, type: tf32, macro_tile: [[64, 64, 16], [64, 16, 32], [64, 32, 32], [32, 64, 32]], occupancy: 3}
+  - {<<: *four_waves, type: f32, instruction: fma, macro_tile: [64, 64, 8]}
+  - &widened {<<: *four_waves, type: *real, instruction: 16x8x4, macro_tile: [[32, 64, 16], [64, 32, 16], [32, 16, 32]], stream_k: [false, true]}
+  - {<<: *widened, type: [c32, c64], macro_tile: [16, 32, 16], waves: [1, 4]}
+  - {<<: *four_waves, type: c32, instruction: fma, macro_tile: [32, 32, 8], waves: [1, 2], occupancy: 6}
+  - {<<: *widened, type: c64, macro_tile: [32, 32, 8], occupancy: 3, stream_k: false}
+  - {type: c64, macro_tile: [[8, 64, 32], [64, 8, 32], [64, 16, 32]], occupancy: 2, stream_k: [false, true], optional: true}
+  - {type: *half, trans: [TN, NN], main_loop: tma, macro_tile: [[32, 256, 32], [192, 192, 32]], max_size: [2147483647, 2147483647, 32], optional: true}
+
+  # Packed weights. Up to 16 columns go through mma.sync, where `cluster_k` keeps every SM busy.
+  - &packed {type: *half, trans: TN, quantisation: [int4, int4_zeros, int8, f8e4m3, mxfp4], main_loop: tma, waves: [4, 1], macro_tile: [64, 8, 512], cluster_k: [1, 2], occupancy: 2}
+  - {<<: *packed, macro_tile: [64, 8, 256], cluster_k: [2, 4]}
+  - {<<: *packed, macro_tile: [[128, 8, 256], [64, 16, 256], [128, 16, 256]]}
+  - {<<: *packed, macro_tile: [64, 16, 512], cluster_k: [2, 4], occupancy: 1}
+  - {<<: *packed, macro_tile: [[128, 8, 512], [128, 16, 256]], cluster_k: 1, occupancy: 1}
+  - &more_columns {<<: *packed, trans: [TN, TT], macro_tile: [64, 32, 128]}
+  - {<<: *more_columns, macro_tile: [64, 64, 128], cluster_k: 1, stream_k: [false, true]}
+  - {<<: *more_columns, macro_tile: [64, 128, 128], occupancy: 1}
+  - {<<: *more_columns, macro_tile: [256, 32, 128], waves: [8, 1], occupancy: 1}
+  - {<<: *more_columns, macro_tile: [[128, 64, 128], [256, 64, 128], [128, 128, 128], [128, 256, 64]], waves: [8, 1], cluster_k: 1, occupancy: 1, stream_k: [false, true]}
+  # Block scales.
+  - &blocks {type: [f8e4m3, f8e5m2], quantisation: blocks, macro_tile: [128, 256, 128], cluster: [2, 1], stream_k: [false, true]}
+  - {<<: *blocks, macro_tile: [192, 128, 128], cluster: [1, 2]}
+  - {<<: *blocks, macro_tile: [[128, 128, 128], [64, 128, 128], [64, 64, 256], [64, 16, 256]], cluster: [1, 1]}
+  - {<<: *blocks, macro_tile: [[64, 128, 256], [64, 64, 256], [64, 16, 256]], cluster: [1, 1], cluster_k: 2, stream_k: false}

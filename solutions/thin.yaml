@@ -15,4 +15,9 @@ solutions:
   # Neighbouring lanes take neighbouring elements, which suits columns that are not aligned.
   - {<<: *vector, type: [f32, tf32, f16, bf16], macro_tile: [4, 8, 4], vector_width: [1, 1], stream_k: false}
   # Outer products.
-  - {<<: *vector, type: [f32, tf32], macro_tile: [4, 8, 1], stream_k: false}
+  - &outer {<<: *vector, type: [f32, tf32], macro_tile: [4, 8, 1], stream_k: false}
+  - {<<: *outer, type: [f32, tf32, f16, bf16, f64, c32], vector_width: [1, 1], optional: true}
+  - {<<: *outer, type: c64, macro_tile: [1, 4, 1], occupancy: 3, optional: true}
+  # One result for each thread, which has the least to do when there is hardly any work.
+  - &single {<<: *vector, type: [f32, tf32, f16, bf16, f64, c32], macro_tile: [1, 1, 8], occupancy: 3, optional: true}
+  - {<<: *single, type: c64, macro_tile: [1, 1, 4]}

@@ -59,5 +59,5 @@ macro_rules! keys {
 keys! {
     macro_tile main_loop instruction waves vector_width stages swizzle guarded occupancy cluster
     cluster_k swap_operands register_transpose slices prefetch tile_order split_k stream_k
-    multiples min_size max_size
+    multiples min_size max_size optional
 }

@@ -48,7 +48,7 @@ template <class Tile> static Status describe_factor(FactorMaps& maps, const Call
     if (!suits_tma(factor) || factor.rows * factor.element_bytes >= i64(1) << 33)
         return refuse("%s is too large for TMA: 2^40 bytes in all, or 2^33 in a column",
                       factor.name);
-    const u32 line = Launch::line_bytes / factor.part_bytes(), lines = Tile::lines / Tile::sharers;
+    const u32 line = Tile::line_bytes / factor.part_bytes(), lines = Tile::lines / Tile::sharers;
     const u32 rest = Tile::k_major ? u32(factor.columns % lines) : 0;
     if (Status status = describe(maps.whole, factor, line, lines, same<Input, tf32>); !status)
         return status;

@@ -47,7 +47,7 @@ impl TmaArgs {
             let stored_k_major = problem.trans().k_major()[matrix.side()];
             let rows = problem.extent(matrix)[usize::from(stored_k_major)];
             let extent = if operand.k_major { [k, rows] } else { [rows, k] };
-            let line = LINE_BYTES / input.real().bytes() as u32;
+            let line = operand.line_bytes / input.real().bytes() as u32;
             let lines = operand.load_lines;
             if problem.cut() == Some(Cut::K) {
                 // Each column is also the start of an entry, so a load can count k from any of them.

@@ -38,10 +38,13 @@ impl Catalog {
 
     /// A gated or grouped kernel does much the work of the plain one with its tile. So recipes
     /// serve both gatings, and a family that has none of its own takes those of the nearest that
-    /// has.
+    /// has. Optional ones are not lent.
     pub fn recipes_for(&self, family: Family) -> impl Iterator<Item = &Recipe> {
         let lender = self.lender(family);
-        self.recipes.iter().filter(move |recipe| recipe.families.contains(&lender))
+        self.recipes.iter().filter(move |recipe| {
+            recipe.families.contains(&lender)
+                && (lender == family || recipe.parameters.optional != Some(true))
+        })
     }
 
     /// The quantised families that are built without being asked for, less any gate and groups:

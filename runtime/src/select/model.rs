@@ -77,6 +77,8 @@ terms! {
         straddle,
         /// Tiles that the kernel itself takes through a costly activation.
         activated_tiles,
+        /// The same, as far as k is too short for the next tile to hide that.
+        exposed_activated_tiles,
     }
     passes {
         repack,
@@ -227,6 +229,10 @@ impl Work {
         let d_bytes = problem.d.ld.wrapping_mul(problem.output.bytes() as u64)
             | u64::from(problem.d.alignment);
         let slot_lanes = if solution.is_thin() { Reduction::TREE_LANES } else { 1 };
+        let activated_tiles = match problem.epilogue.activation.is_costly() {
+            true => tiles * schedule.whole_tiles as f32 / all_tiles,
+            false => 0.0,
+        };
         Self::from(Terms {
             worker_iterations,
             worker_tiles,
@@ -259,10 +265,8 @@ impl Work {
             slices: schedule.shares as f32 / (schedule.shared_tiles.max(1) * slot_lanes) as f32,
             filling: f32::from(schedule.jobs() as f32 * cluster > units / 2.0),
             straddle: f32::from(straddles),
-            activated_tiles: match problem.epilogue.activation.is_costly() {
-                true => tiles * schedule.whole_tiles as f32 / all_tiles,
-                false => 0.0,
-            },
+            activated_tiles,
+            exposed_activated_tiles: activated_tiles * (1.0 - k / 768.0).max(0.0),
             reduction_without_repack: f32::from(schedule.shares > 0 && repacked == 0.0),
             slicing: f32::from(fit.sliced),
             sliced_megabytes: sliced,

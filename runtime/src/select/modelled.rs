@@ -157,6 +157,8 @@ impl Costs {
         let latency = if loads == 0.0 { 0.1 } else { overheads.trip };
         let per_megabyte = 1.0 / bandwidth;
         let slight = overheads.slight;
+        // Two special functions an element, of which a compute unit does 16 a clock.
+        let activation = m * n / solution.family.gating.products() as f32 / 8.0 / clock;
         Self(bytemuck::cast(Terms {
             worker_iterations: latency,
             worker_tiles: overheads.tile,
@@ -176,8 +178,8 @@ impl Costs {
             straddling_megabytes: slight * 3.0 * per_megabyte,
             uncached_megabytes: slight * 0.2 * per_megabyte,
             filling: slight * overheads.launch,
-            // Two special functions an element, of which a compute unit does 16 a clock.
-            activated_tiles: m * n / solution.family.gating.products() as f32 / 8.0 / clock,
+            activated_tiles: activation,
+            exposed_activated_tiles: slight * activation,
             straddle: slight * overheads.launch,
             ..overheads.passes(per_megabyte)
         }))
@@ -222,6 +224,7 @@ impl Costs {
             filling: 0.05 * overheads.launch,
             straddle: 0.05 * overheads.launch,
             activated_tiles: 10.0 * m * n * issue,
+            exposed_activated_tiles: 0.1 * m * n * issue,
             ..overheads.passes(per_megabyte)
         }))
     }

@@ -16,6 +16,8 @@ use crate::select::{
 };
 
 const REGIMES: usize = Regime::ALL.len();
+/// Costs for only this many regimes serve the odd ones too.
+const USUAL_REGIMES: usize = REGIMES / 2;
 
 /// Logic of format 2 has a list of these, without their names, for each regime.
 const FORMAT_2_TERMS: [&str; 26] = [
@@ -51,7 +53,7 @@ const FORMAT_2_TERMS: [&str; 26] = [
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct NamedCosts(BTreeMap<String, Cost>);
 
-/// One term's cost in each regime. It is written as one number if they are all the same.
+/// One term's cost in each regime. It is written with as few numbers as repeat.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Cost([f32; REGIMES]);
 
@@ -143,10 +145,10 @@ impl<'de> Visitor<'de> for NamedCostsVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, lists: A) -> Result<NamedCosts, A::Error> {
         let lists: Vec<[f32; FORMAT_2_TERMS.len()]> =
             Deserialize::deserialize(SeqAccessDeserializer::new(lists))?;
-        let lists = <[_; REGIMES]>::try_from(lists)
+        let lists = <[_; USUAL_REGIMES]>::try_from(lists)
             .map_err(|lists| Error::invalid_length(lists.len(), &"a list for each of 3 regimes"))?;
         let named = |(term, name): (usize, &str)| {
-            Ok((name.to_owned(), Cost::checked(lists.map(|list| list[term]))?))
+            Ok((name.to_owned(), Cost::checked(&lists.map(|list| list[term]))?))
         };
         FORMAT_2_TERMS.into_iter().enumerate().map(named).collect::<Result<_, _>>().map(NamedCosts)
     }
@@ -154,10 +156,10 @@ impl<'de> Visitor<'de> for NamedCostsVisitor {
 
 impl Cost {
     /// The selector's lower bounds hold only if no cost is negative.
-    fn checked<E: Error>(by_regime: [f32; REGIMES]) -> Result<Self, E> {
+    fn checked<E: Error>(by_regime: &[f32]) -> Result<Self, E> {
         match by_regime.iter().find(|cost| !cost.is_finite() || cost.is_sign_negative()) {
             Some(cost) => Err(E::custom(format!("expected a cost of 0 or more, found {cost}"))),
-            None => Ok(Self(by_regime)),
+            None => Ok(Self(array::from_fn(|regime| by_regime[regime % by_regime.len()]))),
         }
     }
 }
@@ -166,6 +168,8 @@ impl Serialize for Cost {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.0 == [self.0[0]; REGIMES] {
             self.0[0].serialize(serializer)
+        } else if self.0[..USUAL_REGIMES] == self.0[USUAL_REGIMES..] {
+            self.0[..USUAL_REGIMES].serialize(serializer)
         } else {
             self.0.serialize(serializer)
         }
@@ -184,11 +188,11 @@ impl<'de> Visitor<'de> for CostVisitor {
     type Value = Cost;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a number, or one for each of 3 regimes")
+        f.write_str("a number, or one for each of 3 or 6 regimes")
     }
 
     fn visit_f64<E: Error>(self, cost: f64) -> Result<Cost, E> {
-        Cost::checked([cost as f32; REGIMES])
+        Cost::checked(&[cost as f32])
     }
 
     fn visit_u64<E: Error>(self, cost: u64) -> Result<Cost, E> {
@@ -197,6 +201,9 @@ impl<'de> Visitor<'de> for CostVisitor {
 
     fn visit_seq<A: SeqAccess<'de>>(self, costs: A) -> Result<Cost, A::Error> {
         let costs = Vec::<f32>::deserialize(SeqAccessDeserializer::new(costs))?;
-        Cost::checked(costs[..].try_into().map_err(|_| Error::invalid_length(costs.len(), &self))?)
+        match costs.len() {
+            USUAL_REGIMES | REGIMES => Cost::checked(&costs),
+            other => Err(Error::invalid_length(other, &self)),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! No one set of costs suits every problem, so a kernel has a set for each of three kinds.
+//! No one set of costs suits every problem, so a kernel has a set for each of six kinds.
 
 use crate::{
     problem::{dtype::DType, product::Problem},
@@ -14,11 +14,24 @@ pub enum Regime {
     Memory,
     /// Multiplying.
     Arithmetic,
+    /// The same three for a problem that has a short side, and is not shaped as a layer is.
+    OddShort,
+    /// See [`Self::OddShort`].
+    OddMemory,
+    /// See [`Self::OddShort`].
+    OddArithmetic,
 }
 
 impl Regime {
-    /// All three, in the order of their costs.
-    pub const ALL: [Self; 3] = [Self::Short, Self::Memory, Self::Arithmetic];
+    /// Every one, in the order of their costs.
+    pub const ALL: [Self; 6] = [
+        Self::Short,
+        Self::Memory,
+        Self::Arithmetic,
+        Self::OddShort,
+        Self::OddMemory,
+        Self::OddArithmetic,
+    ];
 
     /// Judges a problem by round figures for a large GPU.
     pub fn of(problem: &Problem) -> Self {
@@ -30,14 +43,23 @@ impl Regime {
         };
         let arithmetic_us = problem.flops() / flops_per_us;
         let memory_us = problem.traffic_bytes() / BYTES_PER_US;
-        if arithmetic_us.max(memory_us) <= SHORT_US {
-            Self::Short
+        let [usual, odd] = if arithmetic_us.max(memory_us) <= SHORT_US {
+            [Self::Short, Self::OddShort]
         } else if arithmetic_us <= memory_us {
-            Self::Memory
+            [Self::Memory, Self::OddMemory]
         } else {
-            Self::Arithmetic
-        }
+            [Self::Arithmetic, Self::OddArithmetic]
+        };
+        if is_odd(problem) { odd } else { usual }
     }
+}
+
+/// Tiles serve a layer well even when it has few tokens. Other short sides waste most of a tile, or
+/// need a repack, and other kernels then compete.
+fn is_odd(problem: &Problem) -> bool {
+    let (long, k) = (problem.m.max(problem.n), problem.k);
+    let is_like_a_layer = (long | k).is_multiple_of(8) && long.max(k) <= 1 << 18;
+    problem.m.min(problem.n).min(k) < 128 && !is_like_a_layer
 }
 
 /// A solution's costs in each [`Regime`].
@@ -71,7 +93,11 @@ mod tests {
             (DType::C64, [4096, 64, 4096], Regime::Arithmetic),
             (DType::Bf16, [4096, 4096, 64], Regime::Memory),
             (DType::I8, [4096, 4096, 4096], Regime::Arithmetic),
-            (DType::F32, [0, 4, 4], Regime::Short),
+            (DType::Bf16, [5427, 217, 2170], Regime::Memory),
+            (DType::Bf16, [4099, 1, 4097], Regime::OddMemory),
+            (DType::F16, [32, 2_000_000, 32], Regime::OddMemory),
+            (DType::C64, [4099, 64, 4096], Regime::OddArithmetic),
+            (DType::F32, [0, 4, 4], Regime::OddShort),
         ];
         for (input, sizes, regime) in cases {
             let problem = Problem::new(input, Trans::default(), sizes);

@@ -90,7 +90,7 @@ impl Table {
         let (fitted, passes) = (fitted_costs(catalog, arch, family), catalog.pass_costs(family));
         let mut add = |table: &mut Self, solution: Solution| {
             *places.entry(solution.name.clone()).or_insert_with(|| {
-                let fitted = fitted.get(&solution.parameters.unsplit()).copied().cloned();
+                let fitted = fitted.get(&solution.parameters.for_costs()).copied().cloned();
                 let mut costs = RegimeCosts::from(Costs::modelled(&solution));
                 passes.overwrite(&mut costs, Work::PASS_TERMS);
                 if let Some(fitted) = &fitted {
@@ -218,7 +218,11 @@ fn fitted_costs<'a>(
     });
     let ours = |stored: &'a LogicSolution| {
         let costs = stored.costs.as_ref()?;
-        Some((Solution::new(arch, family, &stored.parameters).ok()?.parameters.unsplit(), costs))
+        // Another format's headers leave room for another number of stages.
+        let is_same_format = stored.family.quantisation == family.quantisation;
+        let stages = stored.parameters.stages.filter(|_| is_same_format);
+        let solution = Solution::new(arch, family, &Parameters { stages, ..stored.parameters });
+        Some((solution.ok()?.parameters.for_costs(), costs))
     };
     stored.into_iter().filter_map(ours).collect()
 }

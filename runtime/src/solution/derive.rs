@@ -231,6 +231,7 @@ impl Solution {
                 split_k: given.split_k.filter(|&slices| slices > 1),
                 stream_k: given.stream_k.filter(|&stream| stream),
                 slices: sliced.then_some(true),
+                optional: given.optional.filter(|&optional| optional),
                 macro_tile,
                 ..parameters
             },
@@ -278,7 +279,11 @@ impl Solution {
     /// Solutions with the same key share one set of fitted costs.
     pub fn cost_key(&self) -> ((DType, usize), (Grouping, Quantisation), Parameters) {
         let Family { grouping, quantisation, .. } = self.family;
-        (self.family.cost_class(), (grouping, quantisation.cost_class()), self.parameters.unsplit())
+        (
+            self.family.cost_class(),
+            (grouping, quantisation.cost_class()),
+            self.parameters.for_costs(),
+        )
     }
 
     /// Whether this is one of [`Self::edge_kernels`].

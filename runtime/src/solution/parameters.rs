@@ -96,6 +96,9 @@ pub struct Parameters {
     /// The largest m, n and k that the solution takes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_size: Option<[u32; 3]>,
+    /// Whether a whole library has it only on request, and gates and groups do without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub optional: Option<bool>,
 }
 
 impl Parameters {
@@ -106,12 +109,12 @@ impl Parameters {
 
     /// Whether a whole library has this kind of kernel only on request.
     pub fn is_optional(&self) -> bool {
-        self.slices == Some(true) || self.main_loop == Some(MainLoop::Thin)
+        [self.optional, self.slices].contains(&Some(true)) || self.main_loop == Some(MainLoop::Thin)
     }
 
-    /// The same with k undivided. The cost model prices a split itself, so splits share their costs.
-    pub fn unsplit(self) -> Self {
-        Self { split_k: None, stream_k: None, ..self }
+    /// Those that decide a kernel's costs. The cost model prices a split itself.
+    pub fn for_costs(self) -> Self {
+        Self { split_k: None, stream_k: None, optional: None, ..self }
     }
 }
 

@@ -20,6 +20,8 @@ use crate::{
 
 /// The length of a swizzled line in shared memory.
 pub(crate) const LINE_BYTES: u32 = 128;
+/// The swizzle repeats after this, so each part of a stage starts on a multiple.
+const SWIZZLE_BYTES: u32 = 8 * LINE_BYTES;
 /// The columns of D that one warp stores at once.
 pub(crate) const STORE_COLUMNS: u32 = 16;
 /// Each multiplying warp's two staging buffers for output.
@@ -43,7 +45,7 @@ pub struct TmaOperand {
     pub boxes: u32,
     /// Lines in a box.
     pub lines: u32,
-    /// The length of one: 128 bytes, or less for a shallow tile of packed codes.
+    /// The length of one: 128 bytes, or less in a shallow tile.
     pub line_bytes: u32,
     /// The lines that one load takes.
     pub load_lines: u32,
@@ -178,8 +180,13 @@ impl Tma {
 
         let [tile_m, tile_n, depth] = given.macro_tile;
         let line = LINE_BYTES / input.bytes() as u32;
+        // Half lines spare TMA the filling of the other half, which is slow.
+        let takes_half_lines = given.main_loop == Some(MainLoop::Tma)
+            && input.bytes() == 2
+            && cut.is_none()
+            && family.quantisation.is_none();
         require!(
-            depth.is_multiple_of(line) || sliced,
+            depth.is_multiple_of(line) || sliced || (takes_half_lines && 2 * depth == line),
             "macro_tile",
             "a depth of {depth} is not a multiple of {line}, 128 bytes of {input}"
         );
@@ -331,7 +338,8 @@ impl Tma {
                 };
                 let box_bytes = if k_major { matrices } else { 1 } * lines * line_bytes;
                 let offset_bytes = stage_bytes;
-                stage_bytes += matrices * boxes * lines * line_bytes;
+                stage_bytes +=
+                    (matrices * boxes * lines * line_bytes).next_multiple_of(SWIZZLE_BYTES);
                 let load_lines = match narrows && side == 1 {
                     true => {
                         if lines.is_multiple_of(32) {
@@ -385,7 +393,7 @@ impl Tma {
             Quantisation::Blocks => depth / Scaling::BLOCK as u32 * (tile_m + tile_n) * 4,
             Quantisation::Packed(_) => tile_m * header_line_bytes,
         };
-        stage_bytes += rest_bytes.next_multiple_of(8 * LINE_BYTES);
+        stage_bytes += rest_bytes.next_multiple_of(SWIZZLE_BYTES);
 
         let queue_bytes = if cut.is_some() { QUEUE_BYTES } else { 0 };
         let staging_bytes = 4 * groups * WARP_STAGING_BYTES;
