@@ -452,7 +452,7 @@ impl Tma {
                 stores_from_accumulators,
                 store_rows: store_rows.unwrap_or(0),
                 c_boxes: if takes_c { c_boxes } else { 0 },
-                c_boxes_per_stage,
+                c_boxes_per_stage: c_boxes_per_stage.max(1),
                 spare_registers: registers.saturating_sub(sums + others + 8),
                 promote,
                 consumer_registers: if rebalance { registers } else { 0 },
