@@ -155,6 +155,12 @@ template <class T> class WarpEpilogue {
     }
 
   public:
+    // Short tiles wait on memory, and holding their stores back only slows them. In groups of k,
+    // which mix short tiles with long ones, all gain by it. An activation that outlasts the next
+    // tile's iterations takes twice as long as it would have at once.
+    static constexpr u32 least_holding_iterations =
+        most(Config::holds_sums ? held_chunks + 2 : 0, 5u);
+
     MT_DEVICE WarpEpilogue(const TmaArgs& args, u8* lds, u32 warp_index)
         : args(args), lds(lds), warp_index(warp_index), weights(args.gemm.epilogue, 0) {
         warp.staging = lds + Config::staging_offset + warp_index * Config::warp_staging_bytes;

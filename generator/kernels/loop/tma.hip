@@ -18,10 +18,6 @@ constexpr u32 staggered_stages = least(Config::stages - 1, 3u);
 // Barrier 0 is the block's, and each warpgroup has one of the next.
 constexpr u32 stagger_barrier = 1 + Config::groups;
 
-// Short tiles wait on memory, and holding their stores back only slows them. In groups of k, which
-// mix short tiles with long ones, all gain by it.
-constexpr u32 least_holding_iterations = 5;
-
 MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     const GemmArgs& gemm = args.gemm;
     const bool leads = warp < group_warps;
@@ -30,10 +26,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
     const bool skips_product = is_alpha_zero_on_device(gemm.epilogue);
     WarpEpilogue<Output> epilogue(args, lds, warp);
     ClusterSums cluster_sums;
-    // The vote keeps the compiler from loading the flag again, and waiting for it, in each
-    // iteration.
-    const bool wide_shares_scales =
-        Config::block_scaled && in_any_lane(scale_run<Wide>(gemm.factors) > 1);
+    const bool shares_scales = Config::block_scaled && scale_run<Wide>(gemm.factors) > 1;
     for (auto segment = own_segments<false>(gemm, lds); segment.next();) {
         WarpSums sums{};
         begin_sums(sums);
@@ -49,14 +42,13 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         // would only wait for C, which needs the stages that the other still holds.
         const bool takes_lead = Config::holds_sums ? left >= Config::stages : segment.is_last();
         const u32 lead = staggers && takes_lead && !with_c ? least(staggered_stages, left) : 0;
-        bool is_full = false;
-        const auto multiply_next = [&] {
+        const auto multiply_next = [&](bool wide_shares_scales) {
             if (staggers && left == (leads ? 0 : lead)) meet_threads<256>(stagger_barrier);
-            if (!is_full) ring.await_full();
+            ring.await_full();
             if constexpr (Config::gathers) fence_for_tma();
             multiply_stage(gemm, sums, lds + ring.stage * Config::stage_bytes, warp,
                            {ring, own_iteration(segment.first + segment.count - left), columns,
-                            wide_shares_scales, is_full});
+                            wide_shares_scales});
             if constexpr (wgmma_stays_in_flight) {
                 if (in_flight) release(in_flight);
                 in_flight = ring.empty();
@@ -72,13 +64,19 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
             // registers for this tile's vectors, which then have the rest of the loop to arrive.
             MT_UNROLL_BY(1)
             do {
-                if (left > 0) multiply_next();
+                if (left > 0) multiply_next(shares_scales);
                 if (epilogue.holds_stores()) epilogue.store_held();
             } while (epilogue.holds_stores());
             prepare();
         }
-        MT_UNROLL_BY(1)
-        while (left > 0) multiply_next();
+        if (shares_scales) {
+            // Unrolled, the wait for a stage can begin while the last one's sums are promoted.
+            MT_UNROLL_BY(4)
+            while (left > 0) multiply_next(true);
+        } else {
+            MT_UNROLL_BY(1)
+            while (left > 0) multiply_next(false);
+        }
         if (lead > 0 && leads) signal_threads<256>(stagger_barrier);
         if constexpr (Config::held_steps == 0) prepare();
         end_sums(gemm, sums);
@@ -86,7 +84,7 @@ MT_DEVICE void consume(const TmaArgs& args, Ring ring, u8* lds, u32 warp) {
         if (!cluster_sums.add(sums, lds, segment.is_last())) continue;
 
         const bool may_hold =
-            !segment.is_last() && gemm.scheduler.iterations >= least_holding_iterations;
+            !segment.is_last() && gemm.scheduler.iterations >= epilogue.least_holding_iterations;
         const auto values = epilogue.store(sums, ring, with_c, may_hold);
         if (segment.is_last()) break;
         epilogue.hold(values);

@@ -40,17 +40,10 @@ struct Ring {
     MT_DEVICE u32 empty() const { return full() + sizeof(u64); }
 
     MT_DEVICE void await_full() const { barrier_wait(full(), parity); }
-    MT_DEVICE bool is_full() const { return barrier_test(full(), parity); }
     MT_DEVICE void await_empty() const { barrier_wait(empty(), parity ^ 1); }
 
     MT_DEVICE void advance() {
         if (++stage == Config::stages) stage = 0, parity ^= 1;
-    }
-
-    MT_DEVICE Ring next() const {
-        Ring ring = *this;
-        ring.advance();
-        return ring;
     }
 };
 
@@ -71,8 +64,6 @@ struct Iteration {
     u32 columns;
     // Whether lines of the wide operand share their block scales.
     bool wide_shares_scales;
-    // Set if the next stage has been seen to be full, which spares the wait for it.
-    bool& next_is_full;
 };
 
 // Completes when a grouped product's tile has been posted in this place of the queue.

@@ -17,8 +17,7 @@ MT_DEVICE void start_step(SlabSums& into, const Ring& ring, u32 warp, u32 slab, 
                     descriptor<Wide>(ring, 0, step), keep);
 }
 
-// A warpgroup has only the time of another's wgmmas for all else that it does. Block scales leave
-// none to spare, so with those it sees to the ring here, under its own.
+// With block scales this also releases the stage, as early as it can.
 template <class Scales>
 MT_DEVICE void multiply_and_promote(const LoopArgs& args, WarpSums& sums, const u8* stage, u32 warp,
                                     Iteration iteration) {
@@ -33,7 +32,6 @@ MT_DEVICE void multiply_and_promote(const LoopArgs& args, WarpSums& sums, const 
             const Scales scales(args, stage, block, warp, slab);
             const bool ends_stage =
                 Config::block_scaled && block + 1 == stage_steps / 4 && slab + 1 == Config::slabs;
-            if (ends_stage) iteration.next_is_full = iteration.ring.next().is_full();
             wgmma_await<0>();
             pin(coarse);
             constexpr bool still_reads = same<Scales, SlabScales<false>>;

@@ -33,16 +33,6 @@ MT_DEVICE void barrier_wait(u32 barrier, u32 parity) {
         : "memory");
 }
 
-MT_DEVICE bool barrier_test(u32 barrier, u32 parity) {
-    u32 has_completed;
-    asm volatile(
-        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-        : "=r"(has_completed)
-        : "r"(barrier), "r"(parity)
-        : "memory");
-    return has_completed;
-}
-
 MT_DEVICE void barrier_expect(u32 barrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");

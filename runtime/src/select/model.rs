@@ -266,7 +266,7 @@ impl Work {
             filling: f32::from(schedule.jobs() as f32 * cluster > units / 2.0),
             straddle: f32::from(straddles),
             activated_tiles,
-            exposed_activated_tiles: activated_tiles * (1.0 - k / 768.0).max(0.0),
+            exposed_activated_tiles: activated_tiles * (1.0 - k / 1024.0).max(0.0),
             reduction_without_repack: f32::from(schedule.shares > 0 && repacked == 0.0),
             slicing: f32::from(fit.sliced),
             sliced_megabytes: sliced,

@@ -58,8 +58,9 @@ impl Regime {
 /// need a repack, and other kernels then compete.
 fn is_odd(problem: &Problem) -> bool {
     let (long, k) = (problem.m.max(problem.n), problem.k);
-    let is_like_a_layer = (long | k).is_multiple_of(8) && long.max(k) <= 1 << 18;
-    problem.m.min(problem.n).min(k) < 128 && !is_like_a_layer
+    let longest = if k < 256 { 1 << 12 } else { 1 << 18 };
+    let is_like_a_layer = (long | k).is_multiple_of(8) && long.max(k) <= longest;
+    problem.m.min(problem.n).min(k) <= 128 && !is_like_a_layer
 }
 
 /// A solution's costs in each [`Regime`].
