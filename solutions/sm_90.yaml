@@ -104,10 +104,10 @@ solutions:
   - {<<: *widened, type: c64, macro_tile: [32, 32, 8], occupancy: 3, stream_k: false}
   - {type: c64, macro_tile: [[8, 64, 32], [64, 8, 32], [64, 16, 32]], occupancy: 2, stream_k: [false, true], optional: true}
   # Every block reads the same few lines of a small A, which only a cluster spares the cache.
-  - {type: *half, trans: [TN, NN], main_loop: tma, macro_tile: [32, 256, 32], cluster: [1, 2], optional: true}
+  - {type: *half, trans: [TN, NN], main_loop: tma, macro_tile: [32, 256, 32], cluster: [1, 4], occupancy: 2, max_size: [64, 2147483647, 128], optional: true}
 
   # Packed weights. Up to 16 columns go through mma.sync, where `cluster_k` keeps every SM busy.
-  - &packed {type: *half, trans: TN, quantisation: [int4, int4_zeros, int8, f8e4m3, mxfp4], main_loop: tma, waves: [4, 1], macro_tile: [64, 8, 512], cluster_k: [1, 2], occupancy: 2}
+  - &packed {type: *half, output: all, trans: TN, quantisation: [int4, int4_zeros, int8, f8e4m3, mxfp4], main_loop: tma, waves: [4, 1], macro_tile: [64, 8, 512], cluster_k: [1, 2], occupancy: 2}
   - {<<: *packed, macro_tile: [64, 8, 256], cluster_k: [2, 4]}
   - {<<: *packed, macro_tile: [[128, 8, 256], [64, 16, 256], [128, 16, 256]]}
   - {<<: *packed, macro_tile: [64, 16, 512], cluster_k: [2, 4], occupancy: 1}
@@ -118,7 +118,7 @@ solutions:
   - {<<: *more_columns, macro_tile: [256, 32, 128], waves: [8, 1], occupancy: 1}
   - {<<: *more_columns, macro_tile: [[128, 64, 128], [256, 64, 128], [128, 128, 128], [128, 256, 64]], waves: [8, 1], cluster_k: 1, occupancy: 1, stream_k: [false, true]}
   # Block scales.
-  - &blocks {type: [f8e4m3, f8e5m2], quantisation: blocks, macro_tile: [128, 256, 128], cluster: [2, 1], stream_k: [false, true]}
+  - &blocks {type: [f8e4m3, f8e5m2], output: all, quantisation: blocks, macro_tile: [128, 256, 128], cluster: [2, 1], stream_k: [false, true]}
   - {<<: *blocks, macro_tile: [192, 128, 128], cluster: [1, 2]}
   - {<<: *blocks, macro_tile: [[128, 128, 128], [64, 128, 128], [64, 64, 256], [64, 16, 256]], cluster: [1, 1]}
   - {<<: *blocks, macro_tile: [[64, 128, 256], [64, 64, 256], [64, 16, 256]], cluster: [1, 1], cluster_k: 2, stream_k: false}

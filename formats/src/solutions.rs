@@ -122,11 +122,18 @@ fn forks<'n, 'a>(root: &'n Node<'a>, found: &mut Gathered) -> Parsed<Vec<Fork<'n
 struct FamilyChoices {
     inputs: Option<Vec<DType>>,
     /// Empty for each type's default.
-    outputs: Option<Vec<DType>>,
+    outputs: Option<Outputs>,
     trans: Option<Vec<Trans>>,
     groupings: Option<Vec<Grouping>>,
     mixed: Option<Vec<bool>>,
     quantisations: Option<Vec<Quantisation>>,
+}
+
+/// The output types that go with each input type.
+enum Outputs {
+    Default,
+    All,
+    Listed(Vec<DType>),
 }
 
 impl FamilyChoices {
@@ -135,8 +142,11 @@ impl FamilyChoices {
         if let Some(input) = inputs.iter().flatten().find(|input| input.outputs().is_empty()) {
             return Err(node.require("type")?.fault(format!("type: {input} is only an output")));
         }
-        let default = node.get("output").and_then(Node::as_text) == Some("default");
-        let outputs = if default { Some(Vec::new()) } else { distinct(node, "output")? };
+        let outputs = match node.get("output").and_then(Node::as_text) {
+            Some("default") => Some(Outputs::Default),
+            Some("all") => Some(Outputs::All),
+            _ => distinct(node, "output")?.map(Outputs::Listed),
+        };
         Ok(Self {
             inputs,
             outputs,
@@ -150,13 +160,17 @@ impl FamilyChoices {
     /// What is left out comes from `shared`, and failing that means all, or else none.
     fn families(&self, shared: &Self) -> Vec<Family> {
         let inputs = self.inputs.as_deref().or(shared.inputs.as_deref()).unwrap_or(&DType::INPUTS);
-        let outputs = self.outputs.as_deref().or(shared.outputs.as_deref());
+        let outputs = self.outputs.as_ref().or(shared.outputs.as_ref()).unwrap_or(&Outputs::All);
         let layouts = self.trans.as_deref().or(shared.trans.as_deref()).unwrap_or(&Trans::LAYOUTS);
         let mut families = Vec::new();
         for &input in inputs {
             let default = [input.default_output()];
-            let listed = outputs.map(|listed| if listed.is_empty() { &default } else { listed });
-            for &output in listed.unwrap_or(input.outputs()) {
+            let listed = match outputs {
+                Outputs::Default => &default,
+                Outputs::All => input.outputs(),
+                Outputs::Listed(listed) => listed,
+            };
+            for &output in listed {
                 let wanted = |layout: &Trans| layouts.iter().any(|trans| trans.layout() == *layout);
                 let layouts = Trans::LAYOUTS.into_iter().filter(wanted);
                 families

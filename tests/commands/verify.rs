@@ -43,7 +43,7 @@ fn failures_are_all_listed_and_reported() {
     let script = "#!/bin/sh
 [ \"$1\" = --version ] && exec echo faulty c++
 grep -q _exact kernel.hip && echo internal error >&2 && exit 1
-grep -q _guarded kernel.hip && sed -i.old 's/args.alpha_re,/args.alpha_re + 1,/' kernel.hip
+grep -q _guarded kernel.hip && sed -i.old 's/args.alpha_re,/args.alpha_re + 1,/; s/& BARE/\\& 0/' kernel.hip
 exec c++ \"$@\"
 ";
     let compiler = directory.path().join("c++");

@@ -33,13 +33,15 @@ fn random_parameters(rng: &mut Rng, arch: Arch, family: Family, tma: bool) -> Pa
         rng.choice([(None, None), (Some(2), None), (Some(5), None), (None, Some(true))]).unwrap();
     if tma {
         let (wide, tall) = (8 * rng.u32(1..=32), 64 * rng.u32(1..=4));
-        let (swap, depth) = (rng.bool(), rng.u32(1..=2) * 128 / family.input.bytes() as u32);
+        let (swap, depth) = (rng.bool(), (64 << rng.u32(..3)) / family.input.bytes() as u32);
+        let cluster = rng.choice([[1, 1], [1, 1], [2, 1], [1, 2], [2, 2]]);
         return Parameters {
+            cluster_k: (cluster == Some([1, 1])).then(|| rng.u32(1..=3)),
             macro_tile: if swap { [tall, wide, depth] } else { [wide, tall, depth] },
             main_loop: Some(MainLoop::Tma),
             swap_operands: Some(swap),
             register_transpose: Some(family.input == macrotile::DType::Tf32 && rng.u8(..4) > 0),
-            cluster: rng.choice([[1, 1], [1, 1], [2, 1], [1, 2], [2, 2]]),
+            cluster,
             stages: rng.bool().then(|| rng.u32(2..=5)),
             ..given
         };

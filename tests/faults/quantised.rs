@@ -1,10 +1,13 @@
 //! Packed weights, block scales, mixed 8-bit floats and 8-bit float results.
 
-use std::sync::LazyLock;
+use std::{
+    collections::HashSet,
+    sync::{Arc, LazyLock},
+};
 
 use macrotile::{
-    Arch, Context, DType, Family, Gating, Grouping, Matrix, Operands, PackedLines, Packing,
-    Problem, Quantisation, WeightFormat, Workspace,
+    Arch, DType, Design, Family, Gating, Grouping, Matrix, Operands, PackedLines, Packing, Problem,
+    Quantisation, Solution, WeightFormat, Workspace,
 };
 use macrotile_sweep::check::{
     Case, Data, Fault, edge_tasks, quick_tasks, random_tasks, solutions_of,
@@ -57,15 +60,25 @@ fn every_target_scales_blocks_of_mixed_types() {
     }
 }
 
+/// The first solution of each way in which a family's kernels decode.
+fn decoders(family: Family) -> Vec<Arc<Solution>> {
+    let (mut all, mut ways) = (solutions_of(CONTEXT.selector(), [family]), HashSet::new());
+    all.retain(|solution| match &solution.design {
+        Design::Tma(tma) => ways.insert(Some(tma.mma_sync)),
+        _ => solution.is_guarded() && ways.insert(None),
+    });
+    all
+}
+
 /// The values of some packed lines as a kernel decodes them, from their product with the identity.
-fn decoded(context: &Context, family: Family, packing: Packing, k: u64, lines: &[u8]) -> Vec<f32> {
-    let m = lines.len() as u64 / packing.line_bytes(k);
+fn decoded(solution: &Arc<Solution>, packing: Packing, k: u64, lines: &[u8]) -> Vec<f32> {
+    let (family, m) = (solution.family, lines.len() as u64 / packing.line_bytes(k));
     let problem = Problem::of_family(family, [m, k, k]).with_packing(packing);
     let mut identity = vec![0; 2 * (k * k) as usize];
     for diagonal in identity.chunks_mut(2 * (k as usize + 1)) {
         family.input.encode(1.0.into(), diagonal);
     }
-    let (device, mut result) = (context.device(), vec![0f32; (m * k) as usize]);
+    let (device, mut result) = (CONTEXT.device(), vec![0f32; (m * k) as usize]);
     let stream = device.stream().unwrap();
     let [a, b, d] = [lines, &identity, bytemuck::cast_slice(&result)].map(|bytes| {
         let mut buffer = device.alloc(bytes.len()).unwrap();
@@ -73,8 +86,9 @@ fn decoded(context: &Context, family: Family, packing: Packing, k: u64, lines: &
         buffer
     });
     let operands = Operands::new(a.address(), b.address(), d.address());
+    let plan = CONTEXT.plan_with(solution, &problem).unwrap();
     // SAFETY: the buffers hold this problem's matrices, and outlive the read.
-    unsafe { context.gemm(&problem, &operands, Workspace::NONE, stream.raw()) }.unwrap();
+    unsafe { plan.launch(&operands, Workspace::NONE, stream.raw()) }.unwrap();
     stream.read(&d, 0, bytemuck::cast_slice_mut(&mut result)).unwrap();
     (0..m * k).map(|at| result[(at % k * m + at / k) as usize]).collect()
 }
@@ -102,24 +116,33 @@ fn number(format: WeightFormat, code: u8, zero_point: u8) -> f32 {
 /// Each line has one code in all its places, so that a NaN stays in its own line.
 #[test]
 fn every_code_of_every_format_has_its_defined_value() {
-    let k = 72;
+    // Hopper's narrow tiles decode int4 another way where a whole stage has usual scales.
+    let k: usize = if is_emulated() { 72 } else { 520 };
     for (format, input) in WeightFormat::ALL.into_iter().flat_map(|it| [(it, "bf16"), (it, "f16")])
     {
         let (family, packing) =
             (packed(&format!("{input} TN f32"), format), Packing::new(format, Some(32)).unwrap());
-        let (groups, lines) = (3, PackedLines::new(packing, family.input, k as u64).unwrap());
+        let (groups, lines) =
+            (k.div_ceil(32), PackedLines::new(packing, family.input, k as u64).unwrap());
         let codes = Vec::from_iter((0..256 * k).map(|at| (at / k % (1 << format.bits())) as u8));
         let scales = Vec::from_iter((0..256 * groups).map(|at| match format {
-            WeightFormat::Mxfp4 if input == "f16" => 2f32.powi(at as i32 / 32 - 12),
-            WeightFormat::Mxfp4 => 2f32.powi(at as i32 / 4 - 100),
-            _ => family.input.nearest(0.25 + at as f64 / 100.0) as f32,
+            WeightFormat::Mxfp4 if input == "f16" => 2f32.powi((3 * at / groups) as i32 / 32 - 12),
+            WeightFormat::Mxfp4 => 2f32.powi((3 * at / groups) as i32 / 4 - 100),
+            // From the subnormals to near the largest that a code leaves finite.
+            WeightFormat::Int4 if input == "bf16" => {
+                let exponent = (at / groups) as i32 - 132;
+                family.input.nearest(2f64.powi(exponent) * (1.0 + (at % groups) as f64 / 19.0))
+                    as f32
+            }
+            _ => family.input.nearest(0.25 + (3 * at / groups) as f64 / 100.0) as f32,
         }));
         let has_zeros = format == WeightFormat::Int4Zeros;
         let zeros =
             Vec::from_iter((0..256 * groups).filter(|_| has_zeros).map(|at| (at % 17) as u8));
         let bytes = lines.pack(&codes, &scales, &zeros).unwrap();
         let on_host = lines.dequantize(&bytes).unwrap();
-        let on_device = decoded(&CONTEXT, family, packing, k as u64, &bytes);
+        let decode = |solution| decoded(&solution, packing, k as u64, &bytes);
+        let on_device = Vec::from_iter(decoders(family).into_iter().map(decode));
         for (at, &code) in codes.iter().enumerate() {
             let group = at / k * groups + at % k / 32;
             let exact =
@@ -129,7 +152,9 @@ fn every_code_of_every_format_has_its_defined_value() {
             let is_right = |x: f32| {
                 (x - expected).abs() <= 1e-6 * expected.abs() || (x.is_nan() && expected.is_nan())
             };
-            assert!(is_right(on_host[at]) && is_right(on_device[at]), "{format} {code} at {at}");
+            for values in on_device.iter().chain([&on_host]) {
+                assert!(is_right(values[at]), "{format} {code} at {at}: {}", values[at]);
+            }
         }
     }
 }
@@ -170,6 +195,13 @@ fn a_scale_that_a_format_cannot_hold_is_refused() {
         let lines = PackedLines::new(format.into(), DType::Bf16, 1).unwrap();
         assert!(lines.pack(&[0], &[scale], &[]).unwrap_err().to_string().contains("cannot hold"));
     }
+}
+
+#[test]
+fn a_zero_point_over_16_is_refused() {
+    let lines = PackedLines::new(WeightFormat::Int4Zeros.into(), DType::Bf16, 1).unwrap();
+    assert!(lines.pack(&[0], &[1.0], &[16]).is_ok());
+    assert!(lines.pack(&[0], &[1.0], &[17]).unwrap_err().to_string().contains("over 16"));
 }
 
 /// The products are each value of the output, each tie between two, and some past the largest.

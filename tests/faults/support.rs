@@ -103,7 +103,7 @@ pub fn accepting(case: &Case) -> Vec<Arc<Solution>> {
 /// The m, n and k that one worker covers in one trip.
 pub fn tile_of(solution: &Solution) -> [u64; 3] {
     let [m, n] = solution.worker_tile();
-    [m, n, solution.tile[2]].map(u64::from)
+    [m, n, solution.worker_depth()].map(u64::from)
 }
 
 /// Sizes that the exact-fit kernels take.

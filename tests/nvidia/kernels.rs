@@ -68,9 +68,8 @@ fn spilling(arch: Arch, mut kernels: Vec<Kernel>) -> Vec<String> {
     let compiled = Jit::new(Store::cache()).compile_all(&kernels, target(arch), &|| {});
     let spill = |(kernel, code): (&Kernel, macrotile::Result<macrotile::Code>)| {
         let code = code.unwrap_or_else(|error| panic!("{error}"));
-        let has_wgmma = |it: &Arc<Solution>| {
-            matches!(it.design, Design::Tma(_)) && it.loop_family().input.bytes() < 8
-        };
+        let has_wgmma =
+            |it: &Arc<Solution>| matches!(&it.design, Design::Tma(tma) if !tma.mma_sync);
         let is_serialised =
             kernel.solution().is_some_and(has_wgmma) && !overlaps_wgmmas(&code.bytes);
         assert!(!is_serialised, "{} waits after each wgmma", kernel.name());
@@ -145,6 +144,7 @@ fn each_kind_of_grouped_hopper_kernel_compiles_and_does_not_spill() {
 #[test]
 fn each_kind_of_quantised_hopper_kernel_compiles_and_does_not_spill() {
     let sample = quantised_sample(&quantised_solutions(Arch::SM_90), false);
+    assert!(sample.iter().any(|it| it.parameters.cluster_k.is_some()));
     assert!(sample.iter().any(|it| it.family.mixed && matches!(it.design, Design::Tma(_))));
     assert_eq!(
         spilling(Arch::SM_90, sample.iter().flat_map(|it| kernels_of(it, &[])).collect()),

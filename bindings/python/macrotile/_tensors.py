@@ -90,7 +90,6 @@ class GpuTensors(Tensors):
         super().__init__(place)
         self.device, self.current_stream, self.allocate = device, current_stream, allocate
         self.flushes_float16 = device.flushes_float16
-        self.is_nvidia = place.type == "cuda" and not torch.version.hip
         # A model repeats a few layouts, and its step waits on the host if each is worked out anew.
         # For each: the shape, strides and type of any result that is to be made, and the launches.
         self.seen: dict[object, tuple[tuple[Any, ...], Launches]] = {}

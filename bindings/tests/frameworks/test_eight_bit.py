@@ -1,6 +1,5 @@
 """float8 and int8 from PyTorch: its operators under `enable()`, and `matmul`."""
 
-import contextlib
 import math
 
 import macrotile
@@ -8,7 +7,6 @@ import macrotile.torch as adapter
 import pytest
 import torch
 import torch.nn.functional as F
-from macrotile import _tensors
 from routed import DEVICE, enabled, integers, same_with_and_without
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -92,23 +90,11 @@ def block_scaled(operator, heights, m=144, n=272, k=272):
 
 @pytest.mark.parametrize("heights", [(1, 128), (128, 1), (1, 1)], ids=str)
 @pytest.mark.parametrize("operator", ["_scaled_mm", "_scaled_mm_v2"])
-def test_block_scales(calls, monkeypatch, operator, heights):
-    monkeypatch.setattr(_tensors.on_gpu(0), "is_nvidia", False)
+def test_block_scales(calls, operator, heights):
     call, expected = block_scaled(operator, heights)
     with enabled():
         assert torch.equal(call(), expected)
     assert adapter.stats() == {"macrotile": {operator: 1}, "pytorch": {}}
-
-
-@pytest.mark.parametrize("operator", ["_scaled_mm", "_scaled_mm_v2"])
-def test_block_scales_are_left_to_cublas(calls, monkeypatch, operator):
-    monkeypatch.setattr(_tensors.on_gpu(0), "is_nvidia", True)
-    call, _ = block_scaled(operator, (1, 128))
-    # PyTorch's kernels for the CPU take no blocks.
-    with enabled(), contextlib.suppress(RuntimeError, ValueError):
-        call()
-    reasons = {"block scales are left to cuBLAS on NVIDIA's GPUs": 1}
-    assert adapter.stats() == {"macrotile": {}, "pytorch": {operator: reasons}} and not calls
 
 
 def test_scales_that_fit_no_recipe_get_pytorchs_error(calls):

@@ -20,7 +20,8 @@ pub fn sample() -> Logic {
         let entry = LogicEntry::for_problem(&problem, solution.name.clone());
         logic.entries.push(LogicEntry { us: Some(0.1), ..entry });
         let scaled = |scale: f32| Costs(Costs::modelled(&solution).0.map(|cost| scale * cost));
-        let (own, passes) = (RegimeCosts([1.0, 2.0, 3.0].map(scaled)), scaled(2.0).into());
+        let (own, passes) =
+            (RegimeCosts([1.0, 2.0, 3.0, 4.0, 5.0, 6.0].map(scaled)), scaled(2.0).into());
         let own = NamedCosts::new(&own, Work::KERNEL_TERMS);
         logic.solutions.push(LogicSolution::new(&solution, Some(own)));
         logic.passes.insert(input, NamedCosts::new(&passes, Work::PASS_TERMS));
@@ -37,10 +38,12 @@ fn selector(target: impl Into<Target>, logic: &[&Logic]) -> Selector {
     Selector::new(target, target.limits(), Catalog { recipes: Vec::new(), logic })
 }
 
-/// A term's cost in each regime.
+/// A term's cost in each usual regime. These tables have no others, so the odd ones must repeat them.
 fn cost(costs: &RegimeCosts, name: &str) -> [f32; 3] {
     let term = Work::NAMES.iter().position(|&term| term == name).unwrap();
-    Regime::ALL.map(|regime| costs.of(regime).0[term])
+    let [usual @ .., short, memory, arithmetic] = Regime::ALL.map(|it| costs.of(it).0[term]);
+    assert_eq!(usual, [short, memory, arithmetic]);
+    usual
 }
 
 /// A table of one f16 solution, on line 4.

@@ -1,6 +1,6 @@
 use macrotile_formats::Solutions;
 use macrotile_runtime::{
-    Arch, DType, Family, InstructionChoice, MainLoop, Parameters, Result, Trans,
+    Arch, DType, Family, InstructionChoice, MainLoop, Parameters, Recipe, Result, Trans,
 };
 
 use crate::{assert_refused, source};
@@ -32,10 +32,20 @@ fn lists_fork() {
 }
 
 #[test]
+fn a_solution_can_take_every_output_where_its_file_takes_the_default() {
+    let text = "{format: 1, type: f16, trans: NN, output: default,
+        solutions: [{macro_tile: [8, 8, 8]}, {macro_tile: [8, 8, 8], output: all}]}";
+    let outputs = |recipe: Recipe| Vec::from_iter(recipe.families.iter().map(|it| it.output));
+    let found = Vec::from_iter(source(text).unchecked_recipes().unwrap().into_iter().map(outputs));
+    assert_eq!(found, [vec![DType::F16], vec![DType::F16, DType::F32]]);
+}
+
+#[test]
 fn every_key_reaches_its_parameter() {
     let text = "{format: 1, type: f32, solutions: [{type: bf16, output: f32, trans: CN,
         macro_tile: [1, 2, 3], main_loop: tma, instruction: 16x8x4, waves: [4, 5], stages: 6,
         vector_width: [7, 8], swizzle: false, guarded: true, occupancy: 9, cluster: [10, 11],
+        cluster_k: 23, optional: true,
         swap_operands: true, register_transpose: false, tile_order: -12, split_k: 13, stream_k: false,
         multiples: [14, 15, 16], min_size: [17, 18, 19], max_size: [20, 21, 22]}]}";
     let recipe = source(text).unchecked_recipes().unwrap().remove(0);
@@ -51,6 +61,8 @@ fn every_key_reaches_its_parameter() {
         guarded: Some(true),
         occupancy: Some(9),
         cluster: Some([10, 11]),
+        cluster_k: Some(23),
+        optional: Some(true),
         swap_operands: Some(true),
         register_transpose: Some(false),
         tile_order: Some(-12),

@@ -72,6 +72,9 @@ static inline EpilogueArgs epilogue_args(const Call& call, const CallMatrices& m
         if (call.bias_per_column) args.flags |= BIAS_PER_COLUMN;
         if (call.bias_is_f32 || same<Output, f32>) args.flags |= BIAS_IS_F32;
     }
+    const bool is_unscaled = args.alpha_re == 1 && args.alpha_im == 0;
+    if (is_unscaled && !matrices.c.is_used && !call.bias && args.activation == NONE)
+        args.flags |= BARE;
     // An absent aux has D's layout.
     args.aux = args.d, args.aux.address = 0;
     return args;

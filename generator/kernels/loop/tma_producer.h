@@ -34,7 +34,8 @@ template <class Side> class Feed {
 
     // A packed weight's map counts bytes.
     MT_DEVICE u32 line_start(u32 k, u32 box) const {
-        if constexpr (is_packed<Side>) return k / (8 / Packed::bits) + box * Side::line_bytes;
+        if constexpr (is_packed<Side>)
+            return (Packed::bits == 4 ? k / 2 : k) + box * Side::line_bytes;
         // TMA sees a c64 as two elements.
         else return ((Side::k_major ? k : row) + box * line_elements) * (is_complex<Input> ? 2 : 1);
     }

@@ -184,7 +184,8 @@ mod tests {
             families: families.into(),
             parameters: Parameters { stream_k, ..parameters },
         });
-        let costs = RegimeCosts([1.0, 2.0, 3.0].map(|cost| Costs([cost; Work::TERMS])));
+        let costs =
+            RegimeCosts([1.0, 2.0, 3.0, 4.0, 5.0, 6.0].map(|cost| Costs([cost; Work::TERMS])));
         let timed = Solution::new(target.arch, families[3], &parameters).unwrap();
         let solutions =
             vec![LogicSolution::new(&timed, Some(NamedCosts::new(&costs, Work::KERNEL_TERMS)))];

@@ -23,7 +23,7 @@ use crate::{
     store::files::Store,
 };
 
-/// The hardware and compilers on which the test suite has passed, but for its quantised families.
+/// The hardware and compilers on which the test suite has passed.
 const PROVEN: [(Target, &str); 1] = [(Target { arch: Arch::SM_90, emulated: false }, "nvrtc 13.0")];
 
 /// The verdicts so far.
@@ -66,7 +66,7 @@ impl Probation {
         }
         let info = device.info();
         let is_proven = |kernel: &Loaded| PROVEN.contains(&(info.target, &kernel.compiler));
-        if !solution.family.is_quantised() && route.iter().all(is_proven) {
+        if route.iter().all(is_proven) {
             return Ok(());
         }
         let checksums: Vec<_> = route.iter().map(|kernel| &kernel.checksum).collect();
@@ -173,10 +173,14 @@ fn trial_plan(
         if exists {
             problem = problem.with_ld(matrix, problem.extent(matrix)[0].next_multiple_of(16));
         }
-        let transpose = matches!(&solution.design, Design::Tma(tma) if tma.operands[side].k_major != family.trans.k_major()[side]);
         if solution.is_sliced() && exists {
- return slicing::copy(&problem, matrix, solution.tile[2]);
-}
+            return slicing::copy(&problem, matrix, solution.tile[2]);
+        }
+        let stored_k_major = family.trans.k_major()[side];
+        let transpose = match &solution.design {
+            Design::Tma(tma) => tma.operands[side].k_major != stored_k_major,
+            _ => false,
+        };
         (repacks && exists).then(|| Repack::new(&problem, matrix, transpose))
     });
     let fit =

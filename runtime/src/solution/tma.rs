@@ -201,6 +201,11 @@ impl Tma {
             "packed weights are decoded into wgmma's registers, which needs swapped operands"
         );
         let (width, height) = if swapped { (tile_n, tile_m) } else { (tile_m, tile_n) };
+        require!(
+            !packed || cut.is_none() || width <= 128,
+            "macro_tile",
+            "with groups, a lane has registers for packed weights by 128 columns, not {width}"
+        );
         let step = if input == I8 && width > 32 { 16 } else { 8 };
         require!(
             width.is_multiple_of(step) && width <= 256 && height.is_multiple_of(64),
@@ -279,7 +284,7 @@ impl Tma {
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
             _ if block_scaled => 40,
-            _ if mma_sync => 40 + 12 * slabs + width + sums,
+            _ if mma_sync => 44 + 20 * slabs + width + sums,
             // Two batches of decoded steps, and the next one's codes.
             _ if packed => 32 + 32 * slabs.max(depth.min(128) / 64),
             _ => 32,
@@ -297,7 +302,8 @@ impl Tma {
         let wanted = sums + others + (24 + held).max(40);
         // One wgmma must fit in the registers that a thread starts with.
         let rebalance = occupancy == 1 && groups > 1 && wanted > evenly && width / 2 + 32 <= evenly;
-        let copies_much = gathers && (tile_n > 128 || block_scaled);
+        let copies_much =
+            (gathers && tile_n > 128) || (block_scaled && (gathers || (gated && cut.is_some())));
         let producer_registers = if groups == 3 || copies_much { 56 } else { 40 };
         let pool = evenly * (groups + 1) - producer_registers;
         let registers = if rebalance { pool / groups / 8 * 8 } else { evenly };

@@ -64,9 +64,9 @@ pub fn grouped_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<Ar
     })
 }
 
-/// A few quantised solutions that between them have each format, mixed types and an 8-bit float
-/// result. With `every_design`, they also have each of those in every kind of loop and type, and a
-/// gate, each kind of groups and a split of k.
+/// A few quantised solutions that between them have each format, each design of Hopper's loop, mixed
+/// types and an 8-bit float result. With `every_design`, they also have each of those in every kind
+/// of loop and type, each of Hopper's tiles, and a gate, each kind of groups and a split of k.
 pub fn quantised_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<Arc<Solution>> {
     cover(solutions, |solution| {
         let family = solution.family;
@@ -74,16 +74,31 @@ pub fn quantised_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<
         let what = (is_packed, family.quantisation.is_none(), family.mixed, family.output.is_fp8());
         let mut traits = vec![
             format!("{}", family.quantisation),
+            format!("{:?} {:?}", (what.0, what.1), tma_design(solution)),
             format!("mixed {} {}", family.mixed, is_tma(solution)),
             format!("fp8 {} {}", family.output.is_fp8(), is_tma(solution)),
         ];
         if every_design {
             traits.extend([
                 format!("{what:?} {} {}", kind(solution), solution.is_edge_kernel()),
-                format!("{} {}", family.quantisation, family.input),
+                format!(
+                    "{} {} {:?}",
+                    family.quantisation,
+                    family.input,
+                    tma_design(solution).map(|it| it.0)
+                ),
+                format!(
+                    "{:?}",
+                    (
+                        what.0,
+                        what.1,
+                        is_tma(solution).then_some(solution.tile),
+                        solution.parameters.cluster_k
+                    )
+                ),
                 format!("{:?}", family.output.is_fp8().then_some(family.output)),
-                format!("{:?} {:?}", (what.0, what.1), family.gating),
-                format!("{:?} {:?}", (what.0, what.1), family.grouping),
+                format!("{:?} {:?}", (what.0, what.1, is_tma(solution)), family.gating),
+                format!("{:?} {:?}", (what.0, what.1, is_tma(solution)), family.grouping),
                 format!("{:?} {}", (what.0, what.1, what.3), division(solution)),
             ]);
         }
@@ -93,6 +108,12 @@ pub fn quantised_sample(solutions: &[Arc<Solution>], every_design: bool) -> Vec<
 
 fn is_tma(solution: &Solution) -> bool {
     matches!(solution.design, Design::Tma(_))
+}
+
+/// For Hopper's loop: whether it multiplies by mma.sync, and whether a cluster shares k.
+fn tma_design(solution: &Solution) -> Option<(bool, bool)> {
+    let Design::Tma(tma) = &solution.design else { return None };
+    Some((tma.mma_sync, tma.cluster_k > 1))
 }
 
 /// The main loop, and how its lanes hold a tile.

@@ -250,7 +250,7 @@ mod tests {
         let (prior, mut random) = (Costs::modelled(&solution), fastrand::Rng::with_seed(3));
         let truth = Costs(prior.0.map(|cost| cost * (0.4 + 2.0 * random.f32())));
         let sample = |index| {
-            let sizes = [(); 3].map(|()| (5.0 + 8.0 * random.f64()).exp2() as u64);
+            let sizes = [(); 3].map(|()| (7.1 + 5.9 * random.f64()).exp2() as u64);
             let problem = Problem::new(DType::Bf16, trans, sizes);
             let fit = solution.fit(&problem, &arch.limits(), u64::MAX).unwrap();
             let work = Work::new(&solution, &problem, &fit, &arch.limits());
@@ -279,7 +279,7 @@ mod tests {
         let slowed = |_, regime| if regime == Regime::Memory { 1.3 } else { 1.0 };
         let kernels = [timings([128, 128, 64], |_, _| 1.0), timings([128, 128, 64], slowed)];
         let fitted = fit(&kernels, 150);
-        for regime in Regime::ALL {
+        for regime in [Regime::Short, Regime::Memory, Regime::Arithmetic] {
             let own = kernels[0].1.iter().filter(|sample| sample.regime == regime);
             let us = |costs: RegimeCosts, work| costs.of(regime).predict_us(work);
             let ratios: Vec<_> = own

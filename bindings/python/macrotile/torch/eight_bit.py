@@ -40,16 +40,13 @@ def scaled_mm(
     if scale_a.dtype is not torch.float32 or scale_b.dtype is not torch.float32:
         raise Declined("only float32 scales are routed")
     (m, k), n = a.shape, b.shape[-1]
-    if (scale_a.numel() != 1 and scale_a.shape != (m, 1)) or (
-        scale_b.numel() != 1 and scale_b.shape != (1, n)
-    ):
-        # `matmul` would broadcast other shapes, which PyTorch refuses.
-        if scale_a.shape not in _block_shapes(m, k) or scale_b.shape[::-1] not in _block_shapes(
-            n, k
-        ):
-            raise ValueError("the scales fit no recipe")
-        if _tensors.on_gpu(a.get_device()).is_nvidia:
-            raise Declined("block scales are left to cuBLAS on NVIDIA's GPUs")
+    by_lines = (scale_a.numel() == 1 or scale_a.shape == (m, 1)) and (
+        scale_b.numel() == 1 or scale_b.shape == (1, n)
+    )
+    by_blocks = scale_a.shape in _block_shapes(m, k) and scale_b.shape[::-1] in _block_shapes(n, k)
+    # `matmul` would broadcast other shapes, which PyTorch refuses.
+    if not (by_lines or by_blocks):
+        raise ValueError("the scales fit no recipe")
     if out_dtype is None:
         out_dtype = a.dtype if out is None else out.dtype
     arrays = named(a, b, None if bias is None else bias.flatten())
