@@ -127,11 +127,12 @@ pub(crate) fn wgmma(tma: &Tma, family: Family) -> Value {
     let input = family.input;
     let depth = 32 / input.bytes();
     let [a, b] = tma.operands.each_ref().map(|operand| u32::from(!operand.k_major));
-    let (tall, wide) = if tma.swapped { (a, b) } else { (b, a) };
+    let (tall, wide) = if tma.tiling.swapped { (a, b) } else { (b, a) };
     let (sum, [of_a, of_b]) = (ptx_type(input.compute()), [input, family.input_b()].map(ptx_type));
     // The instruction's first operand is the tall one.
-    let operands = if tma.swapped { format!("{of_a}.{of_b}") } else { format!("{of_b}.{of_a}") };
-    let from_registers = tma.register_transpose || family.quantisation.format().is_some();
+    let operands =
+        if tma.tiling.swapped { format!("{of_a}.{of_b}") } else { format!("{of_b}.{of_a}") };
+    let from_registers = tma.tiling.register_transpose || family.quantisation.format().is_some();
     // An operand in registers cannot be transposed.
     let transposes = if from_registers { format!("{wide}") } else { format!("{tall}, {wide}") };
     let shape = |width: u32| {
@@ -154,10 +155,10 @@ pub(crate) fn wgmma(tma: &Tma, family: Family) -> Value {
             "d": indices(sums),
         })
     };
-    let step = tma.narrowing_step.unwrap_or(tma.width);
+    let step = tma.tiling.narrowing_step.unwrap_or(tma.tiling.width);
     json!({
-        "width": tma.width,
-        "shapes": Vec::from_iter((1..=tma.width / step).map(|steps| shape(steps * step))),
+        "width": tma.tiling.width,
+        "shapes": Vec::from_iter((1..=tma.tiling.width / step).map(|steps| shape(steps * step))),
         "sum": input.compute(),
         "from_registers": from_registers,
         "constraint": constraint(input.compute()),

@@ -114,15 +114,15 @@ impl Source {
                 Err(Error::NoKernel("the emulator has no TMA or wgmma".into()))
             }
             Design::Tma(tma) => {
-                if !tma.mma_sync {
+                if !tma.tiling.mma_sync {
                     self.generate("instruction.h", "wgmma", &instruction::wgmma(tma, family))?;
                 }
-                let multiply = match (tma.mma_sync, family.quantisation.format().is_some()) {
+                let multiply = match (tma.tiling.mma_sync, family.quantisation.format().is_some()) {
                     (true, true) => "multiply/mma_packed.h",
                     (true, false) => "multiply/mma_f64.h",
                     (false, true) => "multiply/wgmma_packed.h",
                     _ if solution.is_sliced() => "multiply/wgmma_slices.h",
-                    _ if tma.register_transpose => "multiply/wgmma_registers.h",
+                    _ if tma.tiling.register_transpose => "multiply/wgmma_registers.h",
                     _ => "multiply/wgmma_shared.h",
                 };
                 self.generated.insert("multiply.h", include(multiply));

@@ -72,7 +72,10 @@ pub use solution::{
     parameters::{InstructionChoice, MainLoop, Parameters, Refusal},
     staged::{Staged, StagedOperand},
     thin::{Thin, ThinOperand},
-    tma::{Tma, TmaOperand},
+    tma::Tma,
+    tma_memory::{TmaMemory, TmaOperand},
+    tma_registers::TmaRegisters,
+    tma_tiling::TmaTiling,
 };
 pub use store::{
     bundle::Bundle,

@@ -64,7 +64,7 @@ fn every_target_scales_blocks_of_mixed_types() {
 fn decoders(family: Family) -> Vec<Arc<Solution>> {
     let (mut all, mut ways) = (solutions_of(CONTEXT.selector(), [family]), HashSet::new());
     all.retain(|solution| match &solution.design {
-        Design::Tma(tma) => ways.insert(Some(tma.mma_sync)),
+        Design::Tma(tma) => ways.insert(Some(tma.tiling.mma_sync)),
         _ => solution.is_guarded() && ways.insert(None),
     });
     all

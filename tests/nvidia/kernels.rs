@@ -69,7 +69,7 @@ fn spilling(arch: Arch, mut kernels: Vec<Kernel>) -> Vec<String> {
     let spill = |(kernel, code): (&Kernel, macrotile::Result<macrotile::Code>)| {
         let code = code.unwrap_or_else(|error| panic!("{error}"));
         let has_wgmma =
-            |it: &Arc<Solution>| matches!(&it.design, Design::Tma(tma) if !tma.mma_sync);
+            |it: &Arc<Solution>| matches!(&it.design, Design::Tma(tma) if !tma.tiling.mma_sync);
         let is_serialised =
             kernel.solution().is_some_and(has_wgmma) && !overlaps_wgmmas(&code.bytes);
         assert!(!is_serialised, "{} waits after each wgmma", kernel.name());
@@ -86,9 +86,14 @@ fn kind(solution: &Solution) -> String {
     let class = (input.bytes(), input.is_complex(), input.is_fp8(), solution.is_sliced());
     match &solution.design {
         Design::Tma(tma) if gating.is_none() => {
-            format!("tma {class:?} {} {} {}", output.bytes(), tma.swapped, tma.register_transpose)
+            format!(
+                "tma {class:?} {} {} {}",
+                output.bytes(),
+                tma.tiling.swapped,
+                tma.tiling.register_transpose
+            )
         }
-        Design::Tma(tma) => format!("tma {gating:?} {}", tma.swapped),
+        Design::Tma(tma) => format!("tma {gating:?} {}", tma.tiling.swapped),
         Design::Staged(staged) if gating.is_none() => {
             format!("staged {:?} {}", staged.instruction, input.is_complex())
         }

@@ -77,8 +77,8 @@ pub(crate) fn stores_from_accumulators(solution: &Solution, problem: &Problem) -
         && problem.epilogue.bias.is_none()
         && problem.epilogue.gate.is_none()
         && [problem.a.scaling, problem.b.scaling] == [Scaling::None; 2];
-    tma.stores_from_accumulators
-        && (!tma.swapped || (in_chunks(Matrix::D) && in_chunks(Matrix::Aux)))
+    tma.tiling.stores_from_accumulators
+        && (!tma.tiling.swapped || (in_chunks(Matrix::D) && in_chunks(Matrix::Aux)))
         && (problem.output != DType::I32 || bare_sums)
 }
 

@@ -46,7 +46,8 @@ impl GroupTiling {
             // TMA moves whole chunks of 16 bytes, of elements that have two or more.
             Design::Tma(tma) => {
                 let has_chunks = cut == Cut::M || is_contiguous(1, tma.operands[1].k_major);
-                let step = tma.narrowing_step.map_or(strip, |step| step * tma.cluster_n);
+                let step =
+                    tma.tiling.narrowing_step.map_or(strip, |step| step * tma.tiling.cluster_n);
                 (if has_chunks { 8 } else { 1 }, step)
             }
             Design::Staged(staged) => {

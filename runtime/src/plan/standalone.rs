@@ -13,7 +13,7 @@ use crate::{
     problem::{dtype::DType, product::Problem},
     solution::{
         derive::{Design, Solution, Split},
-        tma::{LINE_BYTES, STORE_COLUMNS},
+        tma_memory::{LINE_BYTES, STORE_COLUMNS},
     },
 };
 
@@ -23,7 +23,7 @@ use crate::{
 pub enum NeedsRuntime {
     #[error("it is a pass around a main kernel")]
     Pass,
-    #[error("it splits k, which takes workspace and a reduction kernel")]
+    #[error("it splits k, and a launcher gives each tile to one block")]
     Split,
     #[error("it reads a transposed copy of A or B, which the repack kernel makes")]
     Repack,

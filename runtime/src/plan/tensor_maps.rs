@@ -6,7 +6,10 @@ use crate::{
     error::Result,
     kernel::args::{FactorMaps, GemmArgs, MatrixArgs, TensorMap, TmaArgs, flag},
     problem::{dtype::DType, groups::Cut, layout::Matrix, product::Problem},
-    solution::tma::{LINE_BYTES, STORE_COLUMNS, Tma},
+    solution::{
+        tma::Tma,
+        tma_memory::{LINE_BYTES, STORE_COLUMNS},
+    },
 };
 
 /// Stands in a map until a launch gives it an address.
@@ -41,7 +44,7 @@ impl TmaArgs {
                 let whole = part(codes, operand.line_bytes)?;
                 return Ok(FactorMaps {
                     whole,
-                    rest: part(codes + headers, tma.header_line_bytes)?,
+                    rest: part(codes + headers, tma.memory.header_line_bytes)?,
                 });
             }
             let stored_k_major = problem.trans().k_major()[matrix.side()];
@@ -70,9 +73,9 @@ impl TmaArgs {
             gemm,
             ..Self::default()
         };
-        let stored = (tma.store_rows > 0).then_some([tma.store_rows, STORE_COLUMNS]);
+        let stored = (tma.tiling.store_rows > 0).then_some([tma.tiling.store_rows, STORE_COLUMNS]);
         let line = LINE_BYTES / problem.output.bytes() as u32;
-        let loaded = (tma.c_boxes > 0).then_some([line, tma.operands[1].rows]);
+        let loaded = (tma.memory.c_boxes > 0).then_some([line, tma.operands[1].rows]);
         let epilogue = &mut args.gemm.epilogue;
         let scatters = problem.groups().is_some_and(|groups| groups.scatter);
         for (matrix, window, matrix_args, map) in [

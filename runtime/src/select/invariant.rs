@@ -29,7 +29,9 @@ impl SumOrder {
     fn of(solution: &Solution) -> Option<Self> {
         match &solution.design {
             _ if solution.is_sliced() || solution.parameters.cluster_k.is_some() => None,
-            Design::Tma(tma) if tma.mma_sync && !solution.family.quantisation.is_none() => None,
+            Design::Tma(tma) if tma.tiling.mma_sync && !solution.family.quantisation.is_none() => {
+                None
+            }
             Design::Tma(_) => Some(Self::Tma),
             Design::Staged(staged) => Some(Self::Staged {
                 instruction: staged.instruction,

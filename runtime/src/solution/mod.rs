@@ -10,3 +10,6 @@ mod staged_registers;
 pub(crate) mod thin;
 pub(crate) mod tma;
 pub(crate) mod tma_epilogue;
+pub(crate) mod tma_memory;
+pub(crate) mod tma_registers;
+pub(crate) mod tma_tiling;

@@ -36,7 +36,7 @@ pub struct Generate {
     grouping: Vec<Grouping>,
     #[command(flatten)]
     fusions: FusionFlags,
-    /// Add the built-in kernels that a whole library leaves out, which are the thin ones and those on bf16 slices
+    /// Add the built-in kernels that a whole library leaves out: thin ones, those for odd shapes and those on bf16 slices
     #[arg(long)]
     all_kinds: bool,
     /// Only the kernels that these problems pick, and the edge kernels of their types

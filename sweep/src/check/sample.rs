@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use macrotile_runtime::{Design, Grouping, Solution, Split};
+use macrotile_runtime::{Design, Grouping, Solution, Split, Tma};
 
 /// A few of the solutions that between them have every instruction, type, loader and way of
 /// dividing the work that any of them has and, if `every_tile`, every tile of every type.
@@ -113,7 +113,7 @@ fn is_tma(solution: &Solution) -> bool {
 /// For Hopper's loop: whether it multiplies by mma.sync, and whether a cluster shares k.
 fn tma_design(solution: &Solution) -> Option<(bool, bool)> {
     let Design::Tma(tma) = &solution.design else { return None };
-    Some((tma.mma_sync, tma.cluster_k > 1))
+    Some((tma.tiling.mma_sync, tma.tiling.cluster_k > 1))
 }
 
 /// The main loop, and how its lanes hold a tile.
@@ -130,7 +130,7 @@ fn variant(solution: &Solution) -> String {
     match &solution.design {
         Design::Staged(it) => format!("{:?}", (it.guarded, it.wide_offsets, it.stages)),
         Design::Thin(_) => format!("{:?}", &solution.tile[..2]),
-        Design::Tma(it) => {
+        Design::Tma(Tma { tiling: it, .. }) => {
             let cluster = (solution.parameters.cluster, it.cluster_k > 1);
             format!("{:?}", (it.swapped, it.register_transpose, cluster))
         }
