@@ -4,6 +4,7 @@ format: 1
 solutions:
   # Few tokens. One stage lets several blocks share a compute unit, and so keeps more loads in flight.
   - type: [f16, bf16]
+    output: all
     trans: [TN, TT]
     quantisation: &formats [int4, int4_zeros, int8, f8e4m3, mxfp4]
     macro_tile: [[64, 16, 128], [64, 32, 64], [64, 64, 32]]
@@ -11,6 +12,7 @@ solutions:
     guarded: true
     stream_k: [false, true]
   - type: [f16, bf16]
+    output: all
     trans: [TN, TT]
     quantisation: *formats
     macro_tile: [[128, 128, 32], [128, 64, 32]]
@@ -18,6 +20,7 @@ solutions:
   # An iteration's sums are kept apart from the totals, which takes twice the registers.
   - &blocks
     type: [f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz]
+    output: all
     quantisation: blocks
     macro_tile: [[64, 16, 64], [64, 64, 32]]
     guarded: true

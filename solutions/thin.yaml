@@ -3,7 +3,7 @@
 format: 1
 solutions:
   # One for every type and output, so that any k can be split and any stride read in place.
-  - &thin {type: [f32, tf32], main_loop: thin, macro_tile: [4, 4, 4], occupancy: 3, stream_k: [false, true]}
+  - &thin {type: [f32, tf32], output: all, main_loop: thin, macro_tile: [4, 4, 4], occupancy: 3, stream_k: [false, true]}
   - {<<: *thin, type: [f16, bf16, i8, f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz], occupancy: 2}
   - &wide {<<: *thin, type: [f64, c32], macro_tile: [4, 4, 2], vector_width: [1, 1], occupancy: 2}
   - {<<: *wide, type: c64, macro_tile: [2, 4, 2]}

@@ -19,6 +19,11 @@ pub fn background_threads() -> Result<Option<usize>> {
     parsed("MACROTILE_BACKGROUND_THREADS", "a number of threads")
 }
 
+/// `MACROTILE_MEMORY_LIMIT`: the bytes of device memory that a preloaded library may take.
+pub fn memory_limit() -> Result<Option<usize>> {
+    parsed("MACROTILE_MEMORY_LIMIT", "a number of bytes")
+}
+
 /// `MACROTILE_CACHE_LIMIT`, in bytes.
 pub(crate) fn cache_limit() -> Result<Option<u64>> {
     parsed("MACROTILE_CACHE_LIMIT", "a number of bytes")

@@ -39,6 +39,16 @@ fn the_printed_solutions_are_the_built_in_ones_and_a_file_can_extend_them() {
 }
 
 #[test]
+fn the_printed_solutions_serve_other_outputs_as_the_built_in_ones_do() {
+    let printed = expect(&mut macrotile("solutions --arch sm_90"), 0, "macro_tile").stdout;
+    let files = [("all.yaml", &*printed)];
+    let (_directory, run) = with_files(&files);
+    let select = "select -m 3 -n 3 -k 64 --type f16 --output f32 --trans TN --arch sm_90 --explain";
+    run(&format!("{select} --solutions all.yaml"), 0, "_thin_");
+    run(&format!("{select} --solutions all.yaml --packing int4"), 0, "_64x32x64_");
+}
+
+#[test]
 fn select_answers_for_each_row_as_it_does_for_one_problem() {
     let (_directory, run) =
         with_files(&[("list.csv", "type,m,n,k\nbf16,4096,1..4096+2048,4096\n")]);

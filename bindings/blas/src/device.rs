@@ -9,9 +9,10 @@ use std::{
 };
 
 use macrotile::{
-    Block, DeviceId, Error, HostGemm, Operands, Problem, Residence, Result, Tiling, fork, warnings,
+    Block, DeviceId, Error, HostGemm, Operands, Problem, Residence, Result, Tiling,
+    environment::memory_limit, fork, warnings,
 };
-use macrotile_interpose::{HeldExceptions, memory_limit};
+use macrotile_interpose::HeldExceptions;
 use parking_lot::Mutex;
 
 use crate::call::{Call, Number};

@@ -11,9 +11,9 @@ use std::{
 use macrotile::{
     Arithmetic, Complex64, Context, DType, DeviceId, Error, Operands, Problem, RawStream, Result,
     backend::{Command, Transfer},
+    environment::memory_limit,
     gemm_with_allocator,
 };
-use macrotile_interpose::memory_limit;
 use parking_lot::RwLock;
 
 use crate::{

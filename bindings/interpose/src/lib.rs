@@ -4,11 +4,8 @@ mod callers;
 mod exceptions;
 pub mod loader;
 
-use std::env;
-
 pub use callers::Callers;
 pub use exceptions::HeldExceptions;
-use macrotile::{Error, Result};
 
 /// Joins literals into a `&CStr`.
 #[macro_export]
@@ -21,14 +18,4 @@ macro_rules! symbol {
             }
         }
     };
-}
-
-/// The bytes of device memory that `MACROTILE_MEMORY_LIMIT` allows, if it is set.
-pub fn memory_limit() -> Result<Option<usize>> {
-    let limit = env::var("MACROTILE_MEMORY_LIMIT").ok().filter(|text| !text.is_empty());
-    let parse = |text: String| {
-        let rule = format!("{text:?} is not a number of bytes");
-        text.trim().parse().map_err(|_| Error::argument("MACROTILE_MEMORY_LIMIT", rule))
-    };
-    limit.map(parse).transpose()
 }

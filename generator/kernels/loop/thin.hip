@@ -133,7 +133,8 @@ MT_DEVICE void store_bare_sums(const ThinArgs& args, const Destination& to, cons
 // A thread's columns rotate through one copy of the epilogue, a few at a time.
 MT_DEVICE void store_sums(const ThinArgs& args, const Destination& to, const Tile& own,
                           ThreadSums& sums) {
-    if (has_no_epilogue(args.gemm.epilogue, to)) {
+    // With a scalar branch here, GCN would spill.
+    if (reread_alone(u32(has_no_epilogue(args.gemm.epilogue, to)))) {
         if (has_whole_runs(args.gemm.epilogue, to, to.row, run_rows))
             return store_bare_sums<run_rows, widest_access<Run<Output>>>(args, to, own, sums);
         if constexpr (run_rows > 1) return store_bare_sums<1, alignof(Output)>(args, to, own, sums);
