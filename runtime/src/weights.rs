@@ -17,7 +17,7 @@ use crate::{
 /// The magnitudes of e2m1, by the low three bits of a code.
 const E2M1: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 /// Fewer values than this are not worth a thread.
-const THREAD_VALUES: usize = 1 << 20;
+const THREAD_VALUES: usize = 1 << 17;
 
 /// What a group's codes share. A code's value is (its number - `zero`) `scale`.
 #[derive(Clone, Copy)]
@@ -67,7 +67,11 @@ impl PackedLines {
     /// or with zero points, its range.
     pub fn quantize(&self, values: &[f32]) -> Result<Vec<u8>> {
         let lines = self.count("values", values.len(), self.k)?;
-        if let Some(value) = values.iter().find(|&&value| !self.rounded(value).is_finite()) {
+        // Magnitudes are in the order of their bits, with NaN last.
+        let largest = values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max);
+        if !self.rounded(f32::from_bits(largest)).is_finite() {
+            let value =
+                values.iter().find(|value| value.abs().to_bits() == largest).unwrap_or(&0.0);
             let rule = format!("it holds {value}, and must be finite in {}", self.dtype);
             return Err(Error::argument("values", rule));
         }
@@ -294,9 +298,11 @@ impl PackedLines {
     fn nearest_code(&self, value: f32, Header { scale, zero }: Header) -> u8 {
         let number = if scale > 0.0 { value / scale } else { 0.0 };
         let whole = |least: f32, most: f32| {
-            let nearest = number.round_ties_even().clamp(least - zero, most - zero);
+            // This sum rounds to a whole number, for which x86-64 would make a library call.
+            const NO_FRACTION: f32 = (3 << 22) as f32;
+            let nearest = number.max(least - zero).min(most - zero) + NO_FRACTION - NO_FRACTION;
             // Near the type's largest value, the nearest multiple of the scale may be past it.
-            let overflows = self.rounded(nearest * scale).is_infinite();
+            let overflows = scale > 256.0 && self.rounded(nearest * scale).is_infinite();
             zero + if overflows { nearest - nearest.signum() } else { nearest }
         };
         match self.packing.format() {

@@ -18,7 +18,7 @@ VERSION = 1
 LINE_ALIGNMENT = 16
 TYPES = ("float16", "bfloat16")
 # The host converts this many values at a time, whatever the weight's size.
-_CHUNK_VALUES = 1 << 23
+_CHUNK_VALUES = 1 << 21
 
 # Some lines of one matrix: its index among any others, and then a slice along n.
 Chunk = tuple[Any, ...]

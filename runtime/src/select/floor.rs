@@ -7,7 +7,7 @@ use crate::{
     arch::Limits,
     plan::fit::Input,
     problem::product::Problem,
-    select::model::{Costs, Terms, Work, output_megabytes, stored_rows, uncached_share},
+    select::model::{Costs, Terms, Work, output_megabytes, stored_rows, total_us, uncached_share},
     solution::derive::{Design, Solution, Split},
 };
 
@@ -52,7 +52,7 @@ impl Demand {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Floor {
-    costs: [f32; Work::TERMS],
+    costs: Terms,
     /// Of the worker's tile.
     inverse_sides: [f32; 3],
     /// Of the workers, and of those that have compute units to themselves.
@@ -76,7 +76,7 @@ impl Floor {
         // Every thread of a thin kernel may have a tile, and their shares of k may be uneven.
         let per_tile = if solution.is_thin() { inverse(solution.footprint.threads) } else { 1.0 };
         Self {
-            costs: costs.0,
+            costs: bytemuck::cast(costs.0),
             inverse_sides: [m * solution.family.gating.products(), n, depth].map(inverse),
             inverse_lanes: [workers, (workers / solution.resident_blocks).max(1)]
                 .map(|lanes| per_tile * inverse(lanes)),
@@ -102,24 +102,29 @@ impl Floor {
         let (worker_iterations, worker_tiles) = busiest(self.inverse_lanes[0]);
         let (iterations, tiles) = busiest(self.inverse_lanes[1]);
         let cache_megabytes = (demand.stored_m * tiles_n + n * tiles_m) * demand.row_megabytes;
-        let work = Work::from(Terms {
-            worker_iterations,
-            worker_tiles,
-            iterations,
-            tiles,
-            mean_iterations: all_tiles * trips * self.share,
-            input_megabytes: (demand.stored_m + n) * demand.row_megabytes,
-            output_megabytes: demand.output_megabytes,
-            cache_megabytes,
-            launch: 1.0,
-            exposed_tiles: tiles,
-            loaded_iterations: (rows.min(m) + columns.min(n)) * per_row * iterations,
-            uncached_megabytes: cache_megabytes * demand.uncached_share,
-            repack: self.tma * f32::from(demand.repacked_megabytes > 0.0),
-            repacked_megabytes: self.tma * demand.repacked_megabytes,
-            ..Terms::zeroed()
+        let cost = &self.costs;
+        let us: [f32; Work::TERMS] = bytemuck::cast(Terms {
+            worker_iterations: cost.worker_iterations * worker_iterations,
+            worker_tiles: cost.worker_tiles * worker_tiles,
+            iterations: cost.iterations * iterations,
+            tiles: cost.tiles * tiles,
+            mean_iterations: cost.mean_iterations * all_tiles * trips * self.share,
+            input_megabytes: cost.input_megabytes * (demand.stored_m + n) * demand.row_megabytes,
+            output_megabytes: cost.output_megabytes * demand.output_megabytes,
+            cache_megabytes: cost.cache_megabytes * cache_megabytes,
+            launch: cost.launch,
+            exposed_tiles: cost.exposed_tiles * tiles,
+            loaded_iterations: cost.loaded_iterations
+                * (rows.min(m) + columns.min(n))
+                * per_row
+                * iterations,
+            uncached_megabytes: cost.uncached_megabytes * cache_megabytes * demand.uncached_share,
+            repack: cost.repack * self.tma * f32::from(demand.repacked_megabytes > 0.0),
+            repacked_megabytes: cost.repacked_megabytes * self.tma * demand.repacked_megabytes,
+            // The compiler drops an addition of -0, but not one of 0.
+            ..bytemuck::cast([-0.0f32; Work::TERMS])
         });
-        0.9999 * Costs(self.costs).predict_us(&work)
+        0.9999 * total_us(|term| us[term])
     }
 }
 

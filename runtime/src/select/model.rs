@@ -294,10 +294,16 @@ impl Costs {
     /// The predicted time.
     #[inline(always)]
     pub fn predict_us(&self, work: &Work) -> f32 {
-        let sum = |terms: Range<usize>| terms.map(|i| self.0[i] * work.0[i]).sum::<f32>();
-        let overlapping = [sum(0..2), sum(2..5), sum(5..8)];
-        overlapping.iter().map(|time| time * time).sum::<f32>().sqrt() + sum(8..Work::TERMS)
+        total_us(|term| self.0[term] * work.0[term])
     }
+}
+
+/// A launch's time, from that of each term.
+#[inline(always)]
+pub(super) fn total_us(us: impl Fn(usize) -> f32) -> f32 {
+    let sum = |terms: Range<usize>| terms.map(&us).sum::<f32>();
+    let overlapping = [sum(0..2), sum(2..5), sum(5..8)];
+    overlapping.iter().map(|time| time * time).sum::<f32>().sqrt() + sum(8..Work::TERMS)
 }
 
 #[cfg(test)]

@@ -189,7 +189,6 @@ impl Selector {
         }
         let edges = &table.candidates[table.tiles..];
         self.ranked_first(table, problem, workspace_limit)
-            .and_then(assess)
             .map(|first| match self.nearby_winner(table, problem, workspace_limit) {
                 Some((choice, us)) if us < first.predicted_us => (choice, Reason::Nearby),
                 _ => (first, Reason::Model),
@@ -218,7 +217,7 @@ impl Selector {
         let anchors = table.anchors.around(problem).flat_map(|(anchor, _)| &anchor.winners);
         let nearby = anchors.map(|&place| &table.candidates[place]);
         let first = self.ranked_first(table, problem, workspace_limit);
-        first.into_iter().chain(nearby).filter_map(assess).collect()
+        first.into_iter().chain(nearby.filter_map(assess)).collect()
     }
 
     /// The order that a family's kernels must add in. Sums of integers are exact in any.
@@ -261,8 +260,7 @@ impl Selector {
             fastest(twins.filter_map(|twin| self.assess(twin, problem, workspace_limit).ok()))
         };
         let model_ratio = |anchor @ Anchor { problem, .. }: &Anchor| {
-            let first = self.ranked_first(table, problem, u64::MAX)?;
-            let least_us = self.assess(first, problem, u64::MAX).ok()?.predicted_us;
+            let least_us = self.ranked_first(table, problem, u64::MAX)?.predicted_us;
             Some(least_us / faster_twin(anchor, problem, u64::MAX)?.predicted_us)
         };
         let discounted = table.anchors.around(problem).filter_map(|(anchor, weight)| {
@@ -278,10 +276,10 @@ impl Selector {
         table: &'a Table,
         problem: &Problem,
         workspace_limit: u64,
-    ) -> Option<&'a Candidate> {
+    ) -> Option<Choice<'a>> {
         let (inputs, candidates) = (Input::all(problem), &table.candidates[..table.tiles]);
         let (demand, mut best) = (Demand::new(problem, &inputs), (f32::INFINITY, usize::MAX));
-        let regime = Regime::of(problem);
+        let (regime, mut best_fit) = (Regime::of(problem), None);
         for (part, some) in candidates.chunks(Floors::COUNT).enumerate() {
             let first = part * Floors::COUNT;
             let floors = table.floors[regime as usize][part].us(some.len(), &demand);
@@ -297,12 +295,12 @@ impl Selector {
                 let Ok(fit) = fit else { continue };
                 let work = Work::new(solution, problem, &fit, &self.limits);
                 let us = candidate.predict_us(regime, &work);
-                if (us, first + index) < best || best.1 == usize::MAX {
-                    best = (us, first + index);
+                if (us, first + index) < best || best_fit.is_none() {
+                    (best, best_fit) = ((us, first + index), Some(fit));
                 }
             }
         }
-        candidates.get(best.1)
+        best_fit.map(|fit| Choice { candidate: &candidates[best.1], fit, predicted_us: best.0 })
     }
 
     fn table(&self, family: Family) -> Option<&Table> {

@@ -60,6 +60,7 @@ impl Candidate {
     }
 
     /// The cost model's time for some work.
+    #[inline(always)]
     pub(super) fn predict_us(&self, regime: Regime, work: &Work) -> f32 {
         let spills = self.spills.load(Ordering::Relaxed) as f32;
         self.costs.of(regime).predict_us(work) * (1.0 + spills / SPILLS_THAT_DOUBLE)

@@ -116,7 +116,9 @@ impl Thin {
         let run_rows = operands[0].run / rows_per_result;
         // More at once share the epilogue's set-up, and take more registers. So does each run's place.
         let scalar_bytes = if family.output == DType::I32 { 8 } else { sum_bytes };
-        let finished = (64 / scalar_bytes / family.gating.products()).min(8 * run_rows);
+        let is_crowded = arch.isa() == Isa::Gcn && rows * columns * sum_bytes >= 256;
+        let bytes = if is_crowded { 32 } else { 64 };
+        let finished = (bytes / scalar_bytes / family.gating.products()).min(8 * run_rows);
         let finished_columns = (finished / rows).clamp(1, columns);
         Ok(Derived {
             numbers: Self { operands, k_run, run_rows, summed_columns, finished_columns },
