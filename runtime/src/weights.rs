@@ -128,18 +128,23 @@ impl PackedLines {
     /// The values that kernels multiply. Each is exact in the weight's type.
     pub fn dequantize(&self, packed: &[u8]) -> Result<Vec<f32>> {
         let lines = self.count("packed", packed.len(), self.line_bytes())?;
-        let (size, bits) = (self.packing.group_size() as usize, self.packing.format().bits());
-        Ok(self.fill_lines(lines, self.k, |index, values: &mut [f32]| {
-            let line = &packed[index * self.line_bytes()..];
-            for (group, values) in values.chunks_mut(size).enumerate() {
-                let Header { scale, zero } = self.read_header(&line[self.header_start(group)..]);
-                for (k, value) in (group * size..).zip(values) {
-                    let (byte, shift) = self.place_of_code(k);
-                    let code = usize::from(line[byte] >> shift) % (1 << bits);
-                    *value = self.rounded((self.numbers[code] - zero) * scale);
-                }
-            }
+        Ok(self.fill_lines(lines, self.k, |index, values| {
+            self.dequantize_from(&packed[index * self.line_bytes()..], 0, values)
         }))
+    }
+
+    /// Fills `values` with those of one line from k = `first` on, which must all be within it.
+    pub fn dequantize_from(&self, line: &[u8], first: usize, values: &mut [f32]) {
+        let (size, bits) = (self.packing.group_size() as usize, self.packing.format().bits());
+        let end = first + values.len();
+        for group in first / size..end.div_ceil(size) {
+            let Header { scale, zero } = self.read_header(&line[self.header_start(group)..]);
+            for k in first.max(group * size)..end.min((group + 1) * size) {
+                let (byte, shift) = self.place_of_code(k);
+                let code = usize::from(line[byte] >> shift) % (1 << bits);
+                values[k - first] = self.rounded((self.numbers[code] - zero) * scale);
+            }
+        }
     }
 
     /// The code whose value is nearest to `value`, at a scale of 1 and with any zero point at 8.
@@ -251,6 +256,7 @@ impl PackedLines {
         Header { scale, zero: if has_zeros { half(2) } else { self.usual_zero() } }
     }
 
+    #[inline(always)]
     fn narrowed(&self, value: f32) -> u16 {
         match self.dtype {
             DType::F16 => f16::from_f32(value).to_bits(),
@@ -258,6 +264,7 @@ impl PackedLines {
         }
     }
 
+    #[inline(always)]
     fn widened(&self, bits: u16) -> f32 {
         match self.dtype {
             DType::F16 => f16::from_bits(bits).to_f32(),
@@ -265,6 +272,7 @@ impl PackedLines {
         }
     }
 
+    #[inline(always)]
     fn rounded(&self, value: f32) -> f32 {
         self.widened(self.narrowed(value))
     }

@@ -162,7 +162,7 @@ impl Maker<'_> {
         let many = [
             (9, self.scaled([2 * m + 1, 2 * n + 1, 1])),
             (2 * u64::from(band + 1), self.plain([rows * m + 1, columns * n + 1, 2])),
-            (2 * workers + 6, self.scaled([16, 5, 2 * k]).with_batch(workers + 3, Strided)),
+            (2 * workers + 6, self.outnumbering(context, self.scaled([16, 5, 2 * k]))),
         ];
         cases.extend(self.affordable(context, many));
         if context.selector().limits().tma {
@@ -204,7 +204,6 @@ impl Maker<'_> {
     /// ragged rows, an aligned C with ragged sides, and a misaligned C.
     fn overlapping(&self, context: &Context) -> [Case; 4] {
         let [m, n, k] = tile_of(self.0);
-        let workers = u64::from(self.0.workers(context.selector().limits()));
         let apart = |case| Case { in_place: false, ..case };
         [
             self.plain([m, n.min(72), 5 * k]),
@@ -212,7 +211,14 @@ impl Maker<'_> {
             self.scaled([m.max(32) - 16, n - 3, 5 * k]),
             apart(self.scaled([m, n.min(24), 6 * k])).misaligned(Matrix::C),
         ]
-        .map(|case| case.with_batch(workers + 3, Strided))
+        .map(|case| self.outnumbering(context, case))
+    }
+
+    /// A batch with more tiles than there are workers. A solution's least size may be many already.
+    fn outnumbering(&self, context: &Context, case: Case) -> Case {
+        let ([m, n, _], workers) = (tile_of(self.0), self.0.workers(context.selector().limits()));
+        let tiles = (case.problem.m / m).max(1) * (case.problem.n / n).max(1);
+        case.with_batch(u64::from(workers + 3).div_ceil(tiles).max(2), Strided)
     }
 
     /// Cases for the kernel that has the solution's own fusion compiled in. The first is small.

@@ -20,10 +20,11 @@ pub(super) fn line(
     let zero = |_| if matches!(case.data, Data::Given(_)) { 8 } else { rng.u8(4..=11) };
     let zero_count = if format.has_zero_points() { packing.groups(k) } else { 0 };
     let mut zeros = Vec::from_iter((0..zero_count).map(zero));
+    let integers = [-4, -3, -2, -1, 0, 1, 2, 3, 4].map(|value: i8| lines.code_for(value.into()));
     let code = |at: u64| match &case.data {
         Data::Integers => match zeros.get((at / size) as usize) {
             Some(zero) => zero - 4 + rng.u8(0..=8),
-            None => lines.code_for(rng.i8(-4..=4).into()),
+            None => integers[rng.usize(..integers.len())],
         },
         Data::Reals => match rng.u8(..) >> (8 - format.bits()) {
             nan @ (0x7f | 0xff) if format == WeightFormat::F8E4M3 => nan - 1,

@@ -252,8 +252,9 @@ impl Panel {
         for column in columns {
             let column = &image.bytes[image.column(entry, stored(column) as u64)];
             if let Some(lines) = &image.lines {
-                let values = lines.dequantize(column).expect("a column is one line");
-                panel.values.extend(values[rows.clone()].iter().map(|&value| f64::from(value)));
+                let mut values = vec![0.0; rows.len()];
+                lines.dequantize_from(column, rows.start, &mut values);
+                panel.values.extend(values.into_iter().map(f64::from));
                 continue;
             }
             let wanted = &column[rows.start * size..rows.end * size];
