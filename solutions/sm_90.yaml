@@ -104,7 +104,8 @@ solutions:
   - {<<: *widened, type: c64, macro_tile: [32, 32, 8], occupancy: 3, stream_k: false}
   - {type: c64, macro_tile: [[8, 64, 32], [64, 8, 32], [64, 16, 32]], occupancy: 2, stream_k: [false, true], optional: true}
   # Every block reads the same few lines of a small A, which only a cluster spares the cache.
-  - {type: *half, trans: [TN, NN], main_loop: tma, macro_tile: [32, 256, 32], cluster: [1, 4], occupancy: 2, min_size: [0, 60000, 0], max_size: [32, 2147483647, 128], optional: true}
+  # It is slow to store a misaligned D.
+  - {type: *half, trans: [TN, NN], main_loop: tma, macro_tile: [32, 256, 32], cluster: [1, 4], occupancy: 2, multiples: [8, 1, 8], min_size: [0, 60000, 0], max_size: [32, 2147483647, 128], optional: true}
 
   # Packed weights. Up to 16 columns go through mma.sync, where `cluster_k` keeps every SM busy.
   - &packed {type: *half, output: all, trans: TN, quantisation: [int4, int4_zeros, int8, f8e4m3, mxfp4], main_loop: tma, waves: [4, 1], macro_tile: [64, 8, 512], cluster_k: [1, 2], occupancy: 2}

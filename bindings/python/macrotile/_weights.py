@@ -103,8 +103,7 @@ class PackedWeight:
             raise IndexError(f"there are too many indices for a weight of {self.ndim} axes")
         whole = [slice(None)] * (self.ndim - len(before) - len(after))
         *groups, along_k, along_n = before + whole + after
-        k = self.packing.k
-        if not isinstance(along_k, slice) or along_k.indices(k) != (0, k, 1):
+        if not isinstance(along_k, slice) or not _is_whole(along_k, self.packing.k):
             raise IndexError("a packed weight cannot be cut along k")
         slices = [along_n, *(it for it in groups if not isinstance(it, int | numpy.integer))]
         if any(not isinstance(it, slice) or (it.step or 1) < 0 for it in slices):
@@ -145,6 +144,12 @@ def quantize_as(dtype: str, b: Any, format: str, group_size: int | None) -> Pack
         return codec.quantize(_transfer.download_floats(columns[chunk]).tobytes())
 
     return assemble(packing, columns.shape[:-1], b, pack)
+
+
+def _is_whole(part: slice, length: int) -> bool:
+    # `torch.compile` in PyTorch 2.11 cannot trace `slice.indices`.
+    start, stop = part.start or 0, length if part.stop is None else part.stop
+    return bool((start == 0 or start <= -length) and stop >= length and part.step in (None, 1))
 
 
 def assemble(

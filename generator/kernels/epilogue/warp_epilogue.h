@@ -113,7 +113,10 @@ template <class T> class WarpEpilogue {
             store_pairs(epilogue.aux, args.map_aux, Stores::steps,
                         [&](u32 pair) { return pack(argument[2 * pair], argument[2 * pair + 1]); });
         }
-        const bool holds = Config::held_steps > 0 && may_hold && can_map(epilogue.d);
+        // Held stores decide which copy of the loop a warp runs, and a warpgroup must execute each
+        // wgmma together. So no warp holds any where a group's end keeps one of them from it.
+        const bool warps_agree = !Config::cuts_n || block_columns(warp.tile) == Config::B::rows;
+        const bool holds = Config::held_steps > 0 && may_hold && warps_agree && can_map(epilogue.d);
         store_pairs(epilogue.d, args.map_d, holds ? first_held_step : Stores::steps,
                     [&](u32 pair) { return finished_pair(x, pair); });
         if (holds) next_chunk = 0;
