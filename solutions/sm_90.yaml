@@ -93,15 +93,36 @@ solutions:
   # Sides of 10 to 100, and short k, at any alignment. Many small blocks hide each other's latency.
   - &narrow {type: *half, main_loop: staged, macro_tile: [32, 64, 16], waves: [1, 2], occupancy: 8, vector_width: [1, 1], guarded: true, stream_k: [false, true], optional: true}
   - {<<: *narrow, macro_tile: [64, 32, 16], waves: [2, 1]}
-  - {<<: *narrow, macro_tile: [16, 16, 32], waves: [1, 1], occupancy: 12}
+  - {<<: *narrow, macro_tile: [16, 64, 64], waves: [1, 4], occupancy: 3, stream_k: true}
+  - &one_wave {<<: *narrow, type: [f16, bf16, i8], macro_tile: [16, 16, 32], waves: [1, 1], occupancy: 12}
+  - {<<: *one_wave, type: *half, macro_tile: [[64, 16, 16], [16, 64, 16]], stream_k: false}
   - &four_waves {<<: *narrow, macro_tile: [64, 64, 16], waves: [2, 2], occupancy: 4, stream_k: false}
+  - {<<: *four_waves, macro_tile: [128, 64, 16], occupancy: 3}
+  - {<<: *four_waves, macro_tile: [128, 48, 16], waves: [4, 1]}
+  - {<<: *four_waves, macro_tile: [48, 128, 16], waves: [1, 4], occupancy: 3}
+  - {<<: *four_waves, type: [f8e4m3, f8e5m2], macro_tile: [32, 32, 32], occupancy: 3, stream_k: [false, true]}
+  - {<<: *narrow, type: tf32, macro_tile: [32, 64, 8]}
+  - {<<: *narrow, type: tf32, macro_tile: [64, 32, 8], waves: [2, 1]}
+  - {<<: *one_wave, type: tf32, macro_tile: [64, 16, 8]}
   - {<<: *four_waves, type: tf32, macro_tile: [32, 32, 32], stream_k: [false, true]}
-  - {<<: *four_waves, type: tf32, macro_tile: [[64, 64, 16], [64, 16, 32], [64, 32, 32], [32, 64, 32]], occupancy: 3}
+  - {<<: *four_waves, type: tf32, macro_tile: [[64, 64, 16], [64, 16, 32], [64, 32, 32], [32, 64, 32], [128, 64, 8], [64, 128, 8]], occupancy: 3}
   - {<<: *four_waves, type: f32, instruction: fma, macro_tile: [64, 64, 8]}
   - &widened {<<: *four_waves, type: *real, instruction: 16x8x4, macro_tile: [[32, 64, 16], [64, 32, 16], [32, 16, 32]], stream_k: [false, true]}
+  - {<<: *widened, type: f32, macro_tile: [64, 16, 8], waves: [2, 1], occupancy: 8}
+  - {<<: *widened, type: f32, macro_tile: [16, 64, 8], waves: [1, 2], occupancy: 8}
+  - {<<: *widened, type: f64, macro_tile: [64, 16, 8], waves: [2, 1], occupancy: 6}
+  - {<<: *widened, type: f64, macro_tile: [16, 64, 8], waves: [1, 2], occupancy: 6}
+  - {<<: *widened, type: f64, macro_tile: [48, 48, 16], waves: [1, 2]}
   - {<<: *widened, type: [c32, c64], macro_tile: [16, 32, 16], waves: [1, 4]}
+  - {<<: *widened, type: c32, macro_tile: [32, 16, 8], waves: [1, 1], occupancy: 10}
+  - {<<: *widened, type: c64, macro_tile: [32, 16, 8], waves: [1, 1], occupancy: 8}
   - {<<: *four_waves, type: c32, instruction: fma, macro_tile: [32, 32, 8], waves: [1, 2], occupancy: 6}
   - {<<: *widened, type: c64, macro_tile: [32, 32, 8], occupancy: 3, stream_k: false}
+  # Aligned ones, with vector loads.
+  - &aligned {type: *half, main_loop: staged, macro_tile: [[128, 16, 16], [16, 128, 16]], waves: [1, 1], occupancy: 12, guarded: true, optional: true}
+  - {<<: *aligned, macro_tile: [128, 32, 16], waves: [2, 1], occupancy: 8}
+  - {<<: *aligned, type: i8, macro_tile: [128, 16, 32], waves: [2, 1], occupancy: 8, stream_k: [false, true]}
+  - {<<: *aligned, type: i8, macro_tile: [16, 128, 32], waves: [1, 2], occupancy: 8, stream_k: [false, true]}
   - {type: c64, macro_tile: [[8, 64, 32], [64, 8, 32], [64, 16, 32]], occupancy: 2, stream_k: [false, true], optional: true}
   # Every block reads the same few lines of a small A, which only a cluster spares the cache.
   # It is slow to store a misaligned D.

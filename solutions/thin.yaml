@@ -12,12 +12,20 @@ solutions:
   - {<<: *vector, type: [f16, bf16], macro_tile: [[4, 1, 8], [1, 4, 8]]}
   - {<<: *vector, type: [f64, c32], macro_tile: [[4, 1, 8], [1, 4, 8]], vector_width: [1, 1]}
   - {<<: *vector, type: c64, macro_tile: [[4, 1, 4], [1, 4, 4]]}
+  - {<<: *vector, type: i8, macro_tile: [[4, 1, 8], [1, 4, 8]], optional: true}
+  - {<<: *vector, type: [f8e4m3, f8e5m2], macro_tile: [[4, 1, 4], [1, 4, 4]], optional: true}
+  # Two of either.
+  - {<<: *vector, type: [f16, bf16], macro_tile: [[4, 2, 8], [2, 4, 8]], optional: true}
   # Neighbouring lanes take neighbouring elements, which suits columns that are not aligned.
-  - {<<: *vector, type: [f32, tf32, f16, bf16], macro_tile: [4, 8, 4], vector_width: [1, 1], stream_k: false}
+  - &scalar {<<: *vector, type: [f32, tf32, f16, bf16], macro_tile: [4, 8, 4], vector_width: [1, 1], stream_k: false}
+  - {<<: *scalar, type: [i8, f8e4m3, f8e5m2], optional: true}
+  - {<<: *scalar, type: [f32, tf32], macro_tile: [2, 8, 4], optional: true}
   # Outer products.
   - &outer {<<: *vector, type: [f32, tf32], macro_tile: [4, 8, 1], stream_k: false}
   - {<<: *outer, type: [f32, tf32, f16, bf16, f64, c32], vector_width: [1, 1], optional: true}
-  - {<<: *outer, type: c64, macro_tile: [1, 4, 1], occupancy: 3, optional: true}
+  - &small_outer {<<: *outer, type: c64, macro_tile: [1, 4, 1], vector_width: [1, 1], occupancy: 3, optional: true}
+  - {<<: *small_outer, type: f64, macro_tile: [2, 4, 1]}
+  - {<<: *small_outer, type: c32, macro_tile: [2, 4, 1], occupancy: 4}
   # One result for each thread, which has the least to do when there is hardly any work.
-  - &single {<<: *vector, type: [f32, tf32, f16, bf16, f64, c32], macro_tile: [1, 1, 8], occupancy: 3, optional: true}
+  - &single {<<: *vector, type: [f32, tf32, f16, bf16, f64, c32, i8, f8e4m3, f8e5m2], macro_tile: [1, 1, 8], occupancy: 3, optional: true}
   - {<<: *single, type: c64, macro_tile: [1, 1, 4]}

@@ -30,22 +30,34 @@ MT_DEVICE Products<Sum, run_rows> read_run(const EpilogueArgs& args, const u8* p
     return sums;
 }
 
-// Neighbouring lanes take neighbouring runs, so that even single elements fill whole sectors.
+// Neighbouring lanes take neighbouring runs, so that even single elements fill whole sectors. The
+// lanes form a grid that steps over the piece, which leaves one addition for each column's address.
 template <class Piece, u32 Rows, u32 Alignment>
 MT_DEVICE void store_bare_piece(u64 ld, const Destination& to, const u8* piece, u32 row,
                                 u32 column) {
-    constexpr u32 runs_down = Piece::rows / Rows, total = runs_down * Piece::columns;
+    constexpr u32 runs_down = Piece::rows / Rows,
+                  lanes_down = least(runs_down & -runs_down, Config::wave_size),
+                  lanes_across = Config::wave_size / lanes_down;
     const u32 lane = reread(thread_index()) % Config::wave_size;
+    const u32 own_row = lane % lanes_down * Rows, own_column = lane / lanes_down;
+    const auto left = [](u32 first, u32 end) { return most(first, end) - first; };
+    const u32 rows_left = Piece::masked ? left(row + own_row, to.row_end) : Piece::rows;
+    const u32 columns_left =
+        left(column + own_column, Piece::masked ? least(column + Piece::columns, to.column_end)
+                                                : column + Piece::columns);
+    const u8* const own = piece + (own_column * Piece::pitch + own_row) * sizeof(Sum);
+    u64 address = element_address(to.d, ld, row + own_row, column + own_column);
     // As many runs are in flight as a few registers hold.
-    constexpr u32 together = most(32 / (Rows * sizeof(Sum)), 1u);
+    constexpr u32 together = most(32 * lanes_down / (Piece::rows * sizeof(Sum)), 1u);
     MT_UNROLL_BY(together)
-    for (u32 first = 0; first < total; first += Config::wave_size) {
-        const bool exists = total % Config::wave_size == 0 || first + lane < total;
-        const u32 index = exists ? first + lane : 0, i = index % runs_down * Rows,
-                  j = index / runs_down;
-        const auto sums = load_lds<Array<Sum, Rows>>(piece + (j * Piece::pitch + i) * sizeof(Sum));
-        if (exists && (!Piece::masked || (row + i < to.row_end && column + j < to.column_end)))
-            store_bare_run<Rows, Alignment>(element_address(to.d, ld, row + i, column + j), sums);
+    for (u32 j = 0; j < Piece::columns; j += lanes_across) {
+        MT_UNROLLED_FOR (u32 i = 0; i < Piece::rows; i += lanes_down * Rows) {
+            if (i >= rows_left || j >= columns_left) continue;
+            store_bare_run<Rows, Alignment>(
+                address + i * sizeof(Output),
+                load_lds<Array<Sum, Rows>>(own + (j * Piece::pitch + i) * sizeof(Sum)));
+        }
+        address += lanes_across * ld * sizeof(Output);
     }
 }
 

@@ -116,17 +116,21 @@ MT_DEVICE Sum sum_of(const ColumnSums& sums, u32 product, u32 row, bool gate_fir
 template <u32 Rows, u32 Alignment>
 MT_DEVICE void store_bare_sums(const ThinArgs& args, const Destination& to, const Tile& own,
                                const ThreadSums& sums) {
+    const u32 row_lanes = args.row_lanes.value, column_lanes = args.column_lanes.value;
+    const u32 rows_left = to.row_end - own.row, columns_left = to.column_end - own.column;
+    const u64 ld = args.gemm.epilogue.d.ld, ld_bytes = ld * sizeof(Output);
+    const u64 to_next_run = (Config::B::run * (column_lanes - 1) + 1) * ld_bytes;
+    u64 start = element_address(to.d, ld, own.row, own.column);
     MT_UNROLLED_FOR (u32 j = 0; j < thread_columns; ++j) {
-        const u32 column = own.column + lane_offset(j, Config::B::run, args.column_lanes.value);
-        if (column >= to.column_end) return;
-        const u64 start = element_address(to.d, args.gemm.epilogue.d.ld, 0, column);
+        if (lane_offset(j, Config::B::run, column_lanes) >= columns_left) return;
         MT_UNROLLED_FOR (u32 first = 0; first < thread_rows; first += Rows) {
-            const u32 row = own.row + lane_offset(first, run_rows, args.row_lanes.value);
+            const u32 row = lane_offset(first, run_rows, row_lanes);
             Array<Sum, Rows> run;
             MT_UNROLLED_FOR (u32 i = 0; i < Rows; ++i) run[i] = sums[j][first + i];
-            if (row < to.row_end)
+            if (row < rows_left)
                 store_bare_run<Rows, Alignment>(start + u64(row) * sizeof(Output), run);
         }
+        start = reread_alone(start + ((j + 1) % Config::B::run ? ld_bytes : to_next_run));
     }
 }
 

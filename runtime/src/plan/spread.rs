@@ -23,6 +23,8 @@ pub struct Spread {
 const COALESCED: u32 = 32;
 /// The lanes whose runs make up a cache line.
 const LINE: u32 = 8;
+/// The least that a cache writes at once.
+const SECTOR_BYTES: u32 = 32;
 
 /// The side of the factor whose loads matter most. Long columns of D count for A.
 fn long_side(problem: &Problem) -> usize {
@@ -122,6 +124,20 @@ impl Thin {
             (left * entry).min(lines_of(left * problem.layout(matrix).stride as f32).max(entry));
         let per_load = if vectors { operand.vector } else { 1 };
         Loads { vectors, scatter: lines / (COALESCED * per_load) as f32 }
+    }
+
+    /// The bytes of the sectors that a wave's store touches, over those that it writes.
+    pub(crate) fn store_scatter(&self, problem: &Problem, spread: Spread) -> f32 {
+        let bytes = problem.output.bytes() as u32;
+        let [rows, columns, _] = spread.lanes;
+        let run = self.run_rows.min(problem.m as u32).max(1);
+        let whole_runs = (problem.m | problem.d.ld).is_multiple_of(self.run_rows.into());
+        let (stored, covered) = (if whole_runs { run } else { 1 }, rows * run);
+        // Where the lanes cover a column, those of the next one carry on from them.
+        let carries_on = u64::from(covered) >= problem.d.ld && self.operands[1].run == 1;
+        let adjacent = covered * if carries_on { columns } else { 1 };
+        let spanned = SECTOR_BYTES.max(adjacent * bytes);
+        (spanned * run) as f32 / (adjacent * bytes * stored) as f32
     }
 
     /// Whether every load of a factor can be a vector, none of which would straddle a column's end.

@@ -71,6 +71,8 @@ terms! {
         uncached_megabytes,
         /// Partial sums, which the kernel writes in its own way.
         partial_megabytes,
+        /// What a thin kernel's stores leave unwritten in the sectors that they touch.
+        scattered_megabytes,
         /// Over half of the compute units have a block.
         filling,
         /// A worker's share ends one tile and begins another.
@@ -263,6 +265,12 @@ impl Work {
             reduction: f32::from(schedule.shares > 0),
             partial_megabytes: fit.partial_bytes as i64 as f32 * 1e-6,
             slices: schedule.shares as f32 / (schedule.shared_tiles.max(1) * slot_lanes) as f32,
+            scattered_megabytes: match &solution.design {
+                Design::Thin(thin) => {
+                    output_megabytes(problem) * (thin.store_scatter(problem, schedule.spread) - 1.0)
+                }
+                _ => 0.0,
+            },
             filling: f32::from(schedule.jobs() as f32 * cluster > units / 2.0),
             straddle: f32::from(straddles),
             activated_tiles,

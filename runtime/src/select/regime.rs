@@ -59,7 +59,7 @@ impl Regime {
 fn is_odd(problem: &Problem) -> bool {
     let (long, k) = (problem.m.max(problem.n), problem.k);
     let longest = if k < 256 { 1 << 12 } else { 1 << 18 };
-    let is_like_a_layer = (long | k).is_multiple_of(8) && long.max(k) <= longest;
+    let is_like_a_layer = (long | k).is_multiple_of(8) && long >= 64 && long.max(k) <= longest;
     problem.m.min(problem.n).min(k) <= 128 && !is_like_a_layer
 }
 
