@@ -118,12 +118,14 @@ solutions:
   - {<<: *widened, type: c64, macro_tile: [32, 16, 8], waves: [1, 1], occupancy: 8}
   - {<<: *four_waves, type: c32, instruction: fma, macro_tile: [32, 32, 8], waves: [1, 2], occupancy: 6}
   - {<<: *widened, type: c64, macro_tile: [32, 32, 8], occupancy: 3, stream_k: false}
-  # Aligned ones, with vector loads.
+  - {type: c64, macro_tile: [[8, 64, 32], [64, 8, 32], [64, 16, 32]], occupancy: 2, stream_k: [false, true], optional: true}
+  # `thin.yaml` lacks this one, which spills on several AMD chips.
+  - {type: [f8e4m3, f8e5m2], main_loop: thin, macro_tile: [4, 8, 4], occupancy: 2, vector_width: [1, 1], optional: true}
+  # The same sides where they are aligned, with vector loads.
   - &aligned {type: *half, main_loop: staged, macro_tile: [[128, 16, 16], [16, 128, 16]], waves: [1, 1], occupancy: 12, guarded: true, optional: true}
   - {<<: *aligned, macro_tile: [128, 32, 16], waves: [2, 1], occupancy: 8}
   - {<<: *aligned, type: i8, macro_tile: [128, 16, 32], waves: [2, 1], occupancy: 8, stream_k: [false, true]}
   - {<<: *aligned, type: i8, macro_tile: [16, 128, 32], waves: [1, 2], occupancy: 8, stream_k: [false, true]}
-  - {type: c64, macro_tile: [[8, 64, 32], [64, 8, 32], [64, 16, 32]], occupancy: 2, stream_k: [false, true], optional: true}
   # Every block reads the same few lines of a small A, which only a cluster spares the cache.
   # It is slow to store a misaligned D.
   - {type: *half, trans: [TN, NN], main_loop: tma, macro_tile: [32, 256, 32], cluster: [1, 4], occupancy: 2, multiples: [8, 1, 8], min_size: [0, 60000, 0], max_size: [32, 2147483647, 128], optional: true}

@@ -18,7 +18,7 @@ solutions:
   - {<<: *vector, type: [f16, bf16], macro_tile: [[4, 2, 8], [2, 4, 8]], optional: true}
   # Neighbouring lanes take neighbouring elements, which suits columns that are not aligned.
   - &scalar {<<: *vector, type: [f32, tf32, f16, bf16], macro_tile: [4, 8, 4], vector_width: [1, 1], stream_k: false}
-  - {<<: *scalar, type: [i8, f8e4m3, f8e5m2], optional: true}
+  - {<<: *scalar, type: i8, optional: true}
   - {<<: *scalar, type: [f32, tf32], macro_tile: [2, 8, 4], optional: true}
   # Outer products.
   - &outer {<<: *vector, type: [f32, tf32], macro_tile: [4, 8, 1], stream_k: false}
