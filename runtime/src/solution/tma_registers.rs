@@ -45,6 +45,8 @@ impl TmaRegisters {
             // mma.sync takes its operands from registers.
             bytes @ 8.. => 48 + 2 * bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
+            // With less, the fused epilogues of such a tile spill.
+            _ if block_scaled && family.grouping == Grouping::M && width > 128 => 48,
             _ if block_scaled => 40,
             _ if mma_sync => 44 + 20 * slabs + width + sums,
             // Two batches of decoded steps, and the next one's codes.
