@@ -170,3 +170,33 @@ impl ThinArgs {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        Arch, DType, Parameters, Trans,
+        solution::{derive::Design, parameters::MainLoop},
+    };
+
+    #[test]
+    fn stores_scatter_where_few_lanes_share_a_column() {
+        let scatter = |sizes, width| {
+            let problem = Problem::new(DType::F32, Trans::default(), sizes).with_batch(100_000);
+            let given = Parameters {
+                main_loop: Some(MainLoop::Thin),
+                vector_width: Some([width; 2]),
+                ..Parameters::tile([4, 8, 1])
+            };
+            let solution = Solution::new(Arch::SM_90, problem.family(), &given).unwrap();
+            let Design::Thin(thin) = &solution.design else { panic!("{}", solution.name) };
+            thin.store_scatter(&problem, Spread::new(&solution, &problem, 264))
+        };
+        // Two lanes write 8 bytes of a sector, or with vectors all 32.
+        assert_eq!(scatter([8, 8, 1], 1), 4.0);
+        assert_eq!(scatter([8, 8, 1], 4), 1.0);
+        assert_eq!(scatter([256, 8, 1], 1), 1.0);
+        // Runs that are not aligned go out an element at a time.
+        assert_eq!(scatter([255, 8, 1], 4), 4.0);
+    }
+}
