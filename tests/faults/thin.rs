@@ -112,10 +112,12 @@ fn a_pointer_array_that_declares_its_alignment_is_read_in_place() {
 #[test]
 fn the_shipped_logic_brings_no_optional_kernel_into_a_whole_library() {
     let arch = Arch::SM_90;
-    let catalog = builtin_catalog(arch).unwrap().without_optional_kinds();
-    let selector = Selector::new(arch, arch.limits(), catalog);
-    for stored in selector.catalog().logic.iter().flat_map(|logic| &logic.solutions) {
-        let offered = selector.candidates(stored.family);
+    let catalog = || builtin_catalog(arch).unwrap().without_optional_kinds();
+    let mut untuned = catalog();
+    untuned.logic.clear();
+    let recipes_alone = Selector::new(arch, arch.limits(), untuned);
+    for stored in catalog().logic.iter().flat_map(|logic| &logic.solutions) {
+        let offered = recipes_alone.candidates(stored.family);
         let is_offered = offered.iter().any(|candidate| candidate.solution.name == stored.name);
         assert!(is_offered, "{} should be `optional`, or left out", stored.name);
     }
