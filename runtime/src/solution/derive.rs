@@ -128,7 +128,12 @@ impl Solution {
         // NVIDIA's lanes have no registers to spare for the offsets of a deeper tile.
         let shallow = !arch.is_amd() && family.input != DType::I8;
         let is_packed = family.quantisation.format().is_some();
+        // Nor has RDNA4 the scalar registers for those of three factors that all lie across k.
+        let crowded = arch.isa() == Isa::Rdna4
+            && family.gating == Gating::Separate
+            && family.trans.k_major() == [false; 2];
         let depth = match family.input {
+            DType::F16 | DType::Bf16 if crowded => 16,
             // Hopper widens f32 to f64, whose fragments take twice the registers.
             DType::F32 if arch.isa() == Isa::Hopper => 8,
             narrow if narrow.bytes() <= 2 && !shallow => 32,
