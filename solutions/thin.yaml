@@ -8,7 +8,10 @@ solutions:
   - &wide {<<: *thin, type: [f64, c32], macro_tile: [4, 4, 2], vector_width: [1, 1], occupancy: 2}
   - {<<: *wide, type: c64, macro_tile: [2, 4, 2]}
   # A single column, or a single row.
-  - &vector {<<: *thin, type: [f32, tf32], output: default, macro_tile: [[4, 1, 16], [1, 4, 16]], occupancy: 2}
+  - &vector {<<: *thin, type: [f32, tf32], output: default, macro_tile: [1, 4, 16], occupancy: 2}
+  - {<<: *vector, trans: [TN, TT], macro_tile: [4, 1, 16]}
+  # With a gate, this would spill on CDNA.
+  - {<<: *vector, trans: [NN, NT], macro_tile: [4, 1, 16], optional: true}
   - {<<: *vector, type: [f16, bf16], macro_tile: [[4, 1, 8], [1, 4, 8]]}
   - {<<: *vector, type: [f64, c32], macro_tile: [[4, 1, 8], [1, 4, 8]], vector_width: [1, 1]}
   - {<<: *vector, type: c64, macro_tile: [[4, 1, 4], [1, 4, 4]]}
