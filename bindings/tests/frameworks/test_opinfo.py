@@ -70,7 +70,13 @@ def test_errors(calls, info):
             info.op(sample.input, *sample.args, **sample.kwargs)
 
 
-@pytest.mark.parametrize(("name", "routed"), [("torch._scaled_mm", 3), ("torch._scaled_mm_v2", 2)])
+# Hopper has three more samples, with block scales.
+ON_HOPPER = DEVICE == "cuda" and torch.cuda.get_device_capability() == (9, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "routed"), [("torch._scaled_mm", 3), ("torch._scaled_mm_v2", 5 if ON_HOPPER else 2)]
+)
 def test_float8_samples(calls, name, routed):
     (info,) = (info for info in op_db if info.name == name)
     for sample in info.sample_inputs(DEVICE, torch.float8_e4m3fn):
@@ -83,5 +89,4 @@ def test_float8_samples(calls, name, routed):
         finite = expected.float().clamp(limits.min, limits.max)
         bound = limits.eps * float(finite.abs().max())
         torch.testing.assert_close(found.float(), finite, rtol=0, atol=bound)
-    # Hopper has more samples, with block scales.
-    assert adapter.stats()["macrotile"].get(name.removeprefix("torch."), 0) >= routed
+    assert adapter.stats()["macrotile"].get(name.removeprefix("torch."), 0) == routed
