@@ -6,8 +6,8 @@ use std::{
 };
 
 use macrotile::{
-    Arch, DType, Design, Family, Gating, Grouping, Matrix, Operands, PackedLines, Packing, Problem,
-    Quantisation, Solution, WeightFormat, Workspace,
+    Arch, Arithmetic, DType, Design, Family, Gating, Grouping, Matrix, Operands, PackedLines,
+    Packing, Problem, Quantisation, Solution, WeightFormat, Workspace,
 };
 use macrotile_sweep::check::{
     Case, Data, Fault, edge_tasks, quick_tasks, random_tasks, solutions_of,
@@ -143,17 +143,22 @@ fn every_code_of_every_format_has_its_defined_value() {
         let on_host = lines.dequantize(&bytes).unwrap();
         let decode = |solution| decoded(&solution, packing, k as u64, &bytes);
         let on_device = Vec::from_iter(decoders(family).into_iter().map(decode));
+        let arithmetic = Arithmetic::of(CONTEXT.selector().arch(), family.input);
         for (at, &code) in codes.iter().enumerate() {
             let group = at / k * groups + at % k / 32;
             let exact =
                 number(format, code, zeros.get(group).copied().unwrap_or(0)) * scales[group];
             let expected = family.input.nearest(exact.into()) as f32;
             // RDNA3's sum of one product and some zeros is not exact.
-            let is_right = |x: f32| {
+            let is_right = |x: f32, expected: f32| {
                 (x - expected).abs() <= 1e-6 * expected.abs() || (x.is_nan() && expected.is_nan())
             };
-            for values in on_device.iter().chain([&on_host]) {
-                assert!(is_right(values[at]), "{format} {code} at {at}: {}", values[at]);
+            let is_flushed = arithmetic.flushes(family.input)
+                && f64::from(expected.abs()) < Arithmetic::smallest_normal(family.input);
+            let multiplied = if is_flushed { 0.0 } else { expected };
+            let results = on_device.iter().map(|values| (values[at], multiplied));
+            for (found, expected) in results.chain([(on_host[at], expected)]) {
+                assert!(is_right(found, expected), "{format} {code} at {at}: {found}");
             }
         }
     }
