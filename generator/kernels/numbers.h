@@ -53,8 +53,10 @@ template <class Real> MT_DEVICE Complex<Real> operator+(Complex<Real> x, Complex
     return {x.re + y.re, x.im + y.im};
 }
 
-template <class Real> MT_DEVICE Complex<Real> operator*(Complex<Real> x, Complex<Real> y) {
-    return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
+template <class Real>
+MT_DEVICE Complex<Real> multiply_add(Complex<Real> x, Complex<Real> y, Complex<Real> z) {
+    return {multiply_add(-x.im, y.im, multiply_add(x.re, y.re, z.re)),
+            multiply_add(x.im, y.re, multiply_add(x.re, y.im, z.im))};
 }
 
 template <class Real> MT_DEVICE Complex<Real> conjugate(Complex<Real> x) { return {x.re, -x.im}; }

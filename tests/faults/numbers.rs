@@ -62,7 +62,7 @@ struct Probe { u64 pairs, results; };
 MT_DEVICE void run(const Probe& probe, u8*) {
     const u64 pair = probe.pairs + thread_index() * 2 * sizeof(Tested);
     const Tested x = load<Tested>(pair), y = load<Tested>(pair + sizeof(Tested));
-    const Array<Tested, 4> results{{x + y, x * y, conjugate(x), convert<Tested>(convert<c32>(convert<c64>(x)))}};
+    const Array<Tested, 4> results{{x + y, multiply_add(x, y, Tested{}), conjugate(x), convert<Tested>(convert<c32>(convert<c64>(x)))}};
     store(probe.results + thread_index() * sizeof(results), results);
 }
 MT_KERNEL(probe, Probe)

@@ -80,6 +80,21 @@ fn an_edit_that_changes_nothing_passes() {
 }
 
 #[test]
+fn a_kernel_that_rounds_otherwise_than_its_family_is_found() {
+    let source = Edited(|kernel: &Kernel, source: String| {
+        let (narrow, wide) = ("multiply_add(weight, x, sum);", "T(f64(weight) * x + sum);");
+        kernel.name().contains("_128x96x32_").then(|| source.replacen(narrow, wide, 1))
+    });
+    let family = family("f16 NT f32");
+    let catalog = catalog_of(family, &[kernel(64, 2), kernel(128, 1)]);
+    let context = Context::new(emulator(Arch::GFX942), catalog, Arc::new(source), None);
+    let tasks = edge_tasks(&context, &solutions_of(context.selector(), [family])[..2]);
+    let failures = run_suite(&context, &tasks, Allocation::Exact, 1, &|_| {}).unwrap().failures;
+    assert!(!failures.is_empty());
+    assert!(failures.iter().all(|it| matches!(it.fault, Fault::Disagrees(_))), "{failures:?}");
+}
+
+#[test]
 fn a_dropped_barrier_is_found() {
     let (start, interleaved) = ("void multiply_segment(", "struct InterleavedIteration");
     let plain = "const Step now";

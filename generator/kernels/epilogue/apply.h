@@ -88,11 +88,17 @@ template <class T, u32 Count> MT_DEVICE void finish_all(Products<T, Count>& x, u
     }
 }
 
-template <class T> MT_DEVICE T weighted(T weight, T x) { return weight * x; }
+// The fusion is spelled out. Where a sum has two products, a compiler may fuse either, and kernels
+// would round differently.
+template <class T> MT_DEVICE T add_weighted(T sum, T weight, T x) {
+    return multiply_add(weight, x, sum);
+}
 
 // A real weight leaves the parts apart, so that an infinity in one makes no NaN in the other.
-template <class Real> MT_DEVICE Complex<Real> weighted(Complex<Real> weight, Complex<Real> x) {
-    return weight.im == 0 ? Complex<Real>{weight.re * x.re, weight.re * x.im} : weight * x;
+template <class Real>
+MT_DEVICE Complex<Real> add_weighted(Complex<Real> sum, Complex<Real> weight, Complex<Real> x) {
+    if (weight.im != 0) return multiply_add(weight, x, sum);
+    return {multiply_add(weight.re, x.re, sum.re), multiply_add(weight.re, x.im, sum.im)};
 }
 
 template <class T> MT_DEVICE T load_scalar(u64 address, f64 re, f64 im) {
@@ -158,13 +164,13 @@ MT_DEVICE void add_terms(Products<T, Count>& all, const Weights<T>& weights, con
         if (terms.args.bias || !equals(weights.alpha[product], 1)) {
             const auto bias = terms.bias(product);
             MT_UNROLLED_FOR (u32 i = 0; i < Count; ++i)
-                x[i] = weighted(weights.alpha[product], x[i]) + bias[i];
+                x[i] = add_weighted(bias[i], weights.alpha[product], x[i]);
         }
         if constexpr (Terms::has_c) {
             if (!equals(weights.beta, 0)) {
                 const auto c = terms.c();
                 MT_UNROLLED_FOR (u32 i = 0; i < Count; ++i)
-                    x[i] = x[i] + weighted(weights.beta, convert<T>(c[i]));
+                    x[i] = add_weighted(x[i], weights.beta, convert<T>(c[i]));
             }
         }
     }

@@ -35,13 +35,6 @@ MT_DEVICE u32 k_lanes(const ThinArgs& args) {
     return args.inner_k_lanes.value * args.outer_k_lanes.value;
 }
 
-template <class T> MT_DEVICE void add_product(T& sum, T x, T y) {
-    if constexpr (is_complex<T>) {
-        sum.re = multiply_add(-x.im, y.im, multiply_add(x.re, y.re, sum.re));
-        sum.im = multiply_add(x.im, y.re, multiply_add(x.re, y.im, sum.im));
-    } else sum = multiply_add(x, y, sum);
-}
-
 // `own` is the thread's tile.
 MT_DEVICE void multiply_segment(const ThinArgs& args, const Tile& own, u32 k_lane, u32 first,
                                 u32 count, ThreadSums& sums) {
@@ -68,8 +61,8 @@ MT_DEVICE void multiply_segment(const ThinArgs& args, const Tile& own, u32 k_lan
         MT_UNROLLED_FOR (u32 step = 0; step < Config::depth; ++step)
             MT_UNROLLED_FOR (u32 j = 0; j < thread_columns; ++j)
                 MT_UNROLLED_FOR (u32 i = 0; i < a_matrices * Config::A::lines; ++i)
-                    add_product(sums[j][i], x[i / Config::A::lines][i % Config::A::lines][step],
-                                y[j][step]);
+                    sums[j][i] = multiply_add(x[i / Config::A::lines][i % Config::A::lines][step],
+                                              y[j][step], sums[j][i]);
     }
 }
 
@@ -119,7 +112,6 @@ MT_DEVICE void store_bare_sums(const ThinArgs& args, const Destination& to, cons
     const u32 row_lanes = args.row_lanes.value, column_lanes = args.column_lanes.value;
     const u32 rows_left = to.row_end - own.row, columns_left = to.column_end - own.column;
     const u64 ld = args.gemm.epilogue.d.ld, ld_bytes = ld * sizeof(Output);
-    const u64 to_next_run = (Config::B::run * (column_lanes - 1) + 1) * ld_bytes;
     u64 start = element_address(to.d, ld, own.row, own.column);
     MT_UNROLLED_FOR (u32 j = 0; j < thread_columns; ++j) {
         if (lane_offset(j, Config::B::run, column_lanes) >= columns_left) return;
@@ -130,7 +122,7 @@ MT_DEVICE void store_bare_sums(const ThinArgs& args, const Destination& to, cons
             if (row < rows_left)
                 store_bare_run<Rows, Alignment>(start + u64(row) * sizeof(Output), run);
         }
-        start = reread_alone(start + ((j + 1) % Config::B::run ? ld_bytes : to_next_run));
+        start = reread_alone(start + step_after(j, Config::B::run, column_lanes, ld_bytes));
     }
 }
 

@@ -7,6 +7,11 @@
 // element lies from its first.
 MT_DEVICE u32 lane_offset(u32 i, u32 run, u32 lanes) { return i / run * run * lanes + i % run; }
 
+// The bytes from its ith element to its next, on an axis whose elements lie `pitch` bytes apart.
+MT_DEVICE u64 step_after(u32 i, u32 run, u32 lanes, u64 pitch) {
+    return (i + 1) % run ? pitch : (run * (lanes - 1) + 1) * pitch;
+}
+
 template <u32 Bytes, u32 Alignment> MT_DEVICE Words<Bytes> load_or_zero(bool wanted, u64 address) {
     Words<Bytes> words{};
     if (wanted) words = to_words<Bytes>(load<Unit<Bytes>, Alignment>(address));
@@ -34,7 +39,6 @@ template <class Side> class ThinFactor {
         constexpr u32 bytes = Count * sizeof(Input), words = (bytes + 3) / 4;
         const u32 along_lanes = Side::k_major ? k_lanes : line_lanes,
                   across_lanes = Side::k_major ? line_lanes : k_lanes;
-        const u64 to_next_run = (across_run * (across_lanes - 1) + 1) * ld_bytes;
         // Without the rereads, each load would keep a pointer and a comparison of its own.
         u64 start = reread_alone(address);
         MT_UNROLLED_FOR (u32 j = 0; j < across; ++j) {
@@ -50,7 +54,7 @@ template <class Side> class ThinFactor {
                 MT_UNROLLED_FOR (u32 w = 0; w < words; ++w)
                     held[j][i * element_words + w] = loaded[w];
             }
-            start += (j + 1) % across_run ? ld_bytes : to_next_run;
+            start += step_after(j, across_run, across_lanes, ld_bytes);
         }
     }
 

@@ -16,8 +16,9 @@ use crate::{
 /// Unsplit kernels of one family and one order give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SumOrder {
-    /// Hopper's loop goes straight along k and promotes every 128 bytes, whatever its tile.
-    Tma,
+    /// Hopper's loop goes straight along k and promotes every 128 bytes, whatever its tile. Of the
+    /// two products in an imaginary part, the operands' places decide which is added first.
+    Tma { swaps_complex_parts: bool },
     /// The staged loop takes its last iteration first, and deals runs of k to groups of lanes.
     Staged { instruction: Instruction, depth: u32, run_depth: Option<u32> },
 }
@@ -32,7 +33,9 @@ impl SumOrder {
             Design::Tma(tma) if tma.tiling.mma_sync && !solution.family.quantisation.is_none() => {
                 None
             }
-            Design::Tma(_) => Some(Self::Tma),
+            Design::Tma(tma) => Some(Self::Tma {
+                swaps_complex_parts: tma.tiling.swapped && solution.family.input.is_complex(),
+            }),
             Design::Staged(staged) => Some(Self::Staged {
                 instruction: staged.instruction,
                 depth: solution.tile[2],

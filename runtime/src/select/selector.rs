@@ -25,6 +25,7 @@ use crate::{
         regime::Regime,
         table::{Candidate, Table},
     },
+    solution::derive::Solution,
 };
 
 /// Why a candidate won.
@@ -158,6 +159,13 @@ impl Selector {
             }
             _ => Ok(choice),
         }
+    }
+
+    /// Whether batch-invariant mode may pick a solution for a problem. All such give the same bits.
+    pub fn is_invariant_choice(&self, solution: &Solution, problem: &Problem) -> bool {
+        let order = self.required_order(problem.family(), true);
+        let fit = solution.fit(problem, &self.limits, u64::MAX);
+        fit.is_ok_and(|fit| order.is_none_or(|order| order.is_kept_by(solution, &fit)))
     }
 
     /// Picks the solution for a problem. After a family's first problem this does not allocate.
@@ -335,8 +343,7 @@ fn lacks_workspace(choice: &Choice, limit: u64) -> Error {
 mod tests {
     use super::*;
     use crate::{
-        Costs, DType, Logic, LogicSolution, NamedCosts, Parameters, Recipe, RegimeCosts, Solution,
-        Trans,
+        Costs, DType, Logic, LogicSolution, NamedCosts, Parameters, Recipe, RegimeCosts, Trans,
     };
 
     #[test]

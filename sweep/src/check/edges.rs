@@ -10,6 +10,7 @@ use macrotile_runtime::{
 };
 
 use crate::check::{
+    agreement::agreement_tasks,
     case::{Case, Data::Reals},
     fusions::own_fusion,
     routing::Routing,
@@ -389,7 +390,8 @@ fn fusion_tasks(context: &Context, solutions: &[Arc<Solution>], count: usize) ->
 /// About thirty cases for each solution, around the edges of its tile.
 pub fn edge_tasks(context: &Context, solutions: &[Arc<Solution>]) -> Vec<Task> {
     let usual = tasks(context, solutions, |_| (), |maker| maker.all(context));
-    [usual, fusion_tasks(context, solutions, usize::MAX)].concat()
+    let shared = agreement_tasks(context.selector(), solutions);
+    [usual, fusion_tasks(context, solutions, usize::MAX), shared].concat()
 }
 
 /// Four cases for each solution, three of them ragged, and a fifth for a TMA kernel's fusion.

@@ -18,6 +18,8 @@ pub enum Fault {
     Workspace,
     #[error("two runs gave different bits")]
     Drift,
+    #[error("its bits differ from those of {0}, though batch-invariant mode may pick either")]
+    Disagrees(String),
     #[error(transparent)]
     Failed(#[from] Error),
 }

@@ -3,6 +3,7 @@
 //! A [`Case`] describes one call. A [`Rig`] puts it on a device as a [`Trial`], which any number
 //! of kernels then share. [`run_suite`] does that for many [`Task`]s on all cores.
 
+mod agreement;
 mod case;
 mod edges;
 mod fault;

@@ -214,6 +214,16 @@ impl Trial<'_> {
         outcome
     }
 
+    /// The results of a check that has just passed, with their gaps and guards.
+    pub(super) fn result_bytes(&self) -> Vec<u8> {
+        let bytes = |result: &Placed| {
+            let start = self.staging(Part::SecondRun, result) as *const u8;
+            // SAFETY: the staging buffer has these bytes, and the check waited for their copy.
+            unsafe { std::slice::from_raw_parts(start, result.image.bytes.len()) }
+        };
+        Vec::from_iter(self.results().iter().map(bytes)).concat()
+    }
+
     fn fill(&mut self) -> Result<()> {
         let (case, device) = (self.case, self.rig.stream.device().clone());
         let images = Images::new(case, self.rig.guard_bytes());

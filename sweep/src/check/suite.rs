@@ -16,7 +16,7 @@ use macrotile_runtime::{
 use parking_lot::Mutex;
 
 use crate::check::{
-    case::Case,
+    case::{Case, Data},
     fault::Fault,
     fusions::own_fusion,
     rig::{Allocation, Rig},
@@ -196,13 +196,24 @@ fn run_task(context: &Context, rig: &mut Rig, task: &Task) -> Vec<Failure> {
         Ok(trial) => trial,
         Err(error) => return vec![failure("loading the operands", error.into())],
     };
+    // Only real values show the order of the sums.
+    let compares_bits = matches!(task.case.data, Data::Reals) && task.solutions.len() > 1;
+    let mut first_invariant = None;
     let check = |solution: &Arc<Solution>| {
         let plan = match task.fuses(solution) {
             true => context.plan_with(solution, &task.case.problem),
             false => context.plan_unfused(solution, &task.case.problem),
         };
-        let outcome = plan.map_err(Fault::from).and_then(|plan| trial.check_plan(&plan));
-        Some(failure(&solution.name, outcome.err()?))
+        if let Err(fault) = plan.map_err(Fault::from).and_then(|plan| trial.check_plan(&plan)) {
+            return Some(failure(&solution.name, fault));
+        }
+        if !compares_bits || !context.selector().is_invariant_choice(solution, &task.case.problem) {
+            return None;
+        }
+        let bits = trial.result_bytes();
+        let (name, expected) =
+            first_invariant.get_or_insert_with(|| (solution.name.clone(), bits.clone()));
+        (bits != *expected).then(|| failure(&solution.name, Fault::Disagrees(name.clone())))
     };
     task.solutions.iter().filter_map(check).collect()
 }
