@@ -74,7 +74,12 @@ solutions:
   - {<<: *sliced, macro_tile: [64, 128, 32], cluster: [1, 1]}
   - {<<: *sliced, type: c32, macro_tile: [64, 128, 16], cluster: [2, 1]}
 
-  # Otherwise they are widened, for the f64 tensor cores.
+  # Otherwise they are widened, for the f64 tensor cores. Batch-invariant mode keeps to the TMA
+  # loop's tiles, whose complex sums agree only if all are swapped.
+  - &widened_tma {type: f32, main_loop: tma, macro_tile: [[128, 128, 32], [128, 16, 64]], stream_k: [false, true], optional: true}
+  - {<<: *widened_tma, macro_tile: [[64, 64, 32], [64, 32, 64], [64, 8, 64], [16, 64, 64]], occupancy: 2}
+  - {<<: *widened_tma, type: c32, swap_operands: true, macro_tile: [[128, 64, 16], [128, 32, 32], [64, 8, 64]]}
+  - {<<: *widened_tma, type: c32, macro_tile: [64, 16, 32], occupancy: 2}
   - {type: f32, macro_tile: [64, 128, 16], instruction: 16x8x4, waves: [2, 2], occupancy: 2, guarded: true, stream_k: [false, true]}
   - {type: &real [f32, f64], macro_tile: [64, 64, 16], instruction: 16x8x4, waves: [2, 2], occupancy: 3, guarded: true, stream_k: [false, true]}
   - {type: *real, macro_tile: [128, 64, 16], instruction: 16x8x4, waves: [2, 2], occupancy: 2, vector_width: [1, 1], guarded: true, stream_k: [false, true]}

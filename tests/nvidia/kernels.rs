@@ -87,10 +87,9 @@ fn kind(solution: &Solution) -> String {
     match &solution.design {
         Design::Tma(tma) if gating.is_none() => {
             format!(
-                "tma {class:?} {} {} {}",
+                "tma {class:?} {} {:?}",
                 output.bytes(),
-                tma.tiling.swapped,
-                tma.tiling.register_transpose
+                (tma.tiling.swapped, tma.tiling.register_transpose, tma.tiling.mma_sync)
             )
         }
         Design::Tma(tma) => format!("tma {gating:?} {}", tma.tiling.swapped),

@@ -39,10 +39,10 @@ template <class T> MT_DEVICE Array<T, 2> regroup_rows(T upper, T lower, u32 lane
 
 // The sums behind each of a lane's results.
 template <class T>
-MT_DEVICE Products<T, lane_results> sort_sums(
+MT_DEVICE Products<Sum, lane_results> sort_sums(
     const Array<Array<T, Config::width / 2>, Config::slabs>& sums, const EpilogueArgs& args,
     u32 lane) {
-    Products<T, lane_results> sorted;
+    Products<Sum, lane_results> sorted;
     MT_UNROLLED_FOR (u32 product = 0; product < products; ++product)
         MT_UNROLLED_FOR (u32 i = 0; i < lane_results; i += 2) {
             const u32 slab = i / slab_results, within = i % slab_results;
@@ -58,7 +58,7 @@ MT_DEVICE Products<T, lane_results> sort_sums(
                                                  : &sums[slab][product * slab_results + within];
                 pair = {first[0], first[1]};
             }
-            sorted[product][i] = pair[0], sorted[product][i + 1] = pair[1];
+            MT_UNROLLED_FOR (u32 e = 0; e < 2; ++e) sorted[product][i + e] = convert<Sum>(pair[e]);
         }
     return sorted;
 }

@@ -1,12 +1,15 @@
-// Multiplies a stage of f64 or c64, which have no wgmma. mma.sync leaves its sums in the same
-// places, so the rest of the loop is shared.
+// Multiplies a stage of f32, f64, c32 or c64, which have no wgmma. mma.sync leaves its sums in the
+// same places, so the rest of the loop is shared.
 
 #include "memory.h"
 #include "loop/tma_ring.h"
 #include "multiply/warp_sums.h"
 
 constexpr bool wgmma_stays_in_flight = false;
-constexpr u32 line_depth = line_bytes / sizeof(Input), lane_depth = line_depth / 4;
+// Along k: a line, one instruction's step, and a lane's share of that.
+constexpr u32 line_depth = line_bytes / sizeof(Input), step_depth = line_bytes / sizeof(LoopSum),
+              lane_depth = step_depth / 4;
+constexpr u32 line_steps = line_depth / step_depth;
 
 // Where an element lies in a box, after TMA's swizzle.
 template <class Side> MT_DEVICE u32 box_offset(u32 row, u32 k) {
@@ -15,24 +18,38 @@ template <class Side> MT_DEVICE u32 box_offset(u32 row, u32 k) {
     return offset ^ offset / line_bytes % 8 * 16;
 }
 
-// A lane's elements of row `row + lane / 4`, in the `line`th 128 bytes of k. Each lane's share
-// of k is chosen so that neither layout of an operand has bank conflicts.
+// A lane's share of k is chosen so that neither layout of an operand has bank conflicts. Its place
+// in a line is the XOR of a part for the lane, and one for which of the lane's elements it is.
+MT_DEVICE u32 k_of_lane(u32 lane) {
+    if (sizeof(Input) == 4) return lane % 4 * 2 + lane / 2 % 2 * 16;
+    return sizeof(Input) == 8 ? lane % 2 * 3 + lane / 2 % 2 * 12 : lane % 4 * 2;
+}
+MT_DEVICE constexpr u32 k_of_element(u32 i) {
+    return sizeof(Input) == 4 ? i % 2 + i / 2 * 4 : sizeof(Input) == 8 ? 2 * i : i;
+}
+
+// A lane's elements of row `first_row + row + lane / 4`, for one step along k.
 template <class Side>
-MT_DEVICE Array<Input, lane_depth> read_fragment(const u8* stage, u32 first_row, u32 row,
-                                                 u32 line) {
+MT_DEVICE Array<LoopSum, lane_depth> read_fragment(const u8* stage, u32 first_row, u32 row,
+                                                   u32 step) {
     constexpr u32 box_bytes = Side::lines * line_bytes,
                   row_bytes = Side::k_major ? line_bytes : box_bytes / line_depth;
-    const u32 lane = thread_index() % 32,
-              own_k = is_complex<Input> ? lane % 4 * 2 : lane % 2 * 3 + lane / 2 % 2 * 12;
+    constexpr u32 together = Side::k_major && same<Input, f32> ? 2 : 1;
+    const u32 lane = thread_index() % 32, line = step / line_steps;
+    // A box of f32 that does not run along k has the rows of two warps.
+    const u32 first_within = Side::k_major || line_depth <= warp_lines ? 0 : first_row % line_depth;
     const u32 within = Side::k_major ? 0 : row % line_depth;
     const u32 fixed = Side::offset_bytes +
                       line * (Side::k_major ? box_bytes : line_depth * line_bytes) +
                       (row - within) * row_bytes;
-    Array<Input, lane_depth> elements;
-    MT_UNROLLED_FOR (u32 i = 0; i < lane_depth; ++i) {
-        const u32 swizzled = box_offset<Side>(lane / 4, own_k) ^
-                             box_offset<Side>(within, is_complex<Input> ? i : 2 * i);
-        elements[i] = load_lds<Input>(stage + (first_row * row_bytes + swizzled) + fixed);
+    Array<LoopSum, lane_depth> elements;
+    MT_UNROLLED_FOR (u32 i = 0; i < lane_depth; i += together) {
+        const u32 swizzled =
+            box_offset<Side>(first_within + lane / 4, k_of_lane(lane)) ^
+            box_offset<Side>(within, k_of_element(step % line_steps * lane_depth + i));
+        const auto read = load_lds<Array<Input, together>>(
+            stage + ((first_row - first_within) * row_bytes + swizzled) + fixed);
+        MT_UNROLLED_FOR (u32 e = 0; e < together; ++e) elements[i + e] = convert<LoopSum>(read[e]);
     }
     return elements;
 }
@@ -85,16 +102,16 @@ MT_DEVICE void multiply_stage(const GemmArgs& args, WarpSums& sums, const u8* st
     const bool conjugated = (args.factors.a.flags ^ args.factors.b.flags) & CONJUGATED;
     const u64 zero = u64(args.factors.a.zero) << 32 | args.factors.b.zero;
     const u32 first_line = warp_start(warp);
-    MT_UNROLLED_FOR (u32 line = 0; line < Config::depth / line_depth; ++line) {
-        Array<Input, lane_depth> tall[Config::slabs][2];
+    MT_UNROLLED_FOR (u32 step = 0; step < Config::depth / step_depth; ++step) {
+        Array<LoopSum, lane_depth> tall[Config::slabs][2];
         MT_UNROLLED_FOR (u32 half = 0; half < 2 * Config::slabs; ++half) {
             tall[half / 2][half % 2] =
-                read_fragment<Tall>(stage, first_line, half / 2 * 64 + half % 2 * 8, line);
+                read_fragment<Tall>(stage, first_line, half / 2 * 64 + half % 2 * 8, step);
             MT_UNROLLED_FOR (u32 i = 0; i < lane_depth; ++i)
                 conjugate_if(conjugated, tall[half / 2][half % 2][i]);
         }
         MT_UNROLLED_FOR (u32 atom = 0; atom < Config::width / 8; ++atom) {
-            const auto wide = read_fragment<Wide>(stage, 0, 8 * atom, line);
+            const auto wide = read_fragment<Wide>(stage, 0, 8 * atom, step);
             MT_UNROLLED_FOR (u32 slab = 0; slab < Config::slabs; ++slab)
                 multiply_atom(&sums[slab][4 * atom], tall[slab], wide, zero);
         }

@@ -12,7 +12,9 @@ using Tall = Either<Config::swapped, Config::A, Config::B>;
 using Wide = Either<Config::swapped, Config::B, Config::A>;
 
 constexpr u32 slab_lines = 64, warp_lines = 16, group_warps = 4;
-using SlabSums = Array<Sum, Config::width / 2>;
+// f32 and c32 are widened for the f64 tensor cores, and rounded again as they leave the loop.
+using LoopSum = Either<same<Input, f32>, f64, Either<same<Input, c32>, c64, Sum>>;
+using SlabSums = Array<LoopSum, Config::width / 2>;
 using WarpSums = Array<SlabSums, Config::slabs>;
 
 MT_DEVICE void add_sums(WarpSums& sums, const WarpSums& others) {

@@ -7,7 +7,10 @@ use crate::{
     instruction::LaneMap,
     problem::dtype::DType,
     select::model::{Costs, Terms},
-    solution::derive::{Design, Solution},
+    solution::{
+        derive::{Design, Solution},
+        tma_tiling::takes_f64_cores,
+    },
 };
 
 /// What no data sheet gives. Times are in microseconds, and flows in bytes per clock and unit.
@@ -110,8 +113,8 @@ impl Costs {
         let [m, n, k] =
             [solution.tile[0], solution.tile[1], solution.loop_depth()].map(|side| side as f32);
         let (products, rate, loads) = match &solution.design {
-            // f64 and c64 go through mma.sync, where a complex product is four real ones.
-            Design::Tma(_) if input.bytes() >= 8 => {
+            // A complex product is four real ones.
+            Design::Tma(_) if takes_f64_cores(input) => {
                 (m * n * k, if input.is_complex() { 32.0 } else { 128.0 }, 0.0)
             }
             Design::Tma(_) => (m * n * k, half_rate * 2.0 / input.bytes() as f32, 0.0),

@@ -11,7 +11,7 @@ use crate::{
         slices::sliced_family,
         tma_memory::{LINE_BYTES, TmaMemory, TmaOperand},
         tma_registers::TmaRegisters,
-        tma_tiling::TmaTiling,
+        tma_tiling::{TmaTiling, takes_f64_cores},
     },
 };
 
@@ -100,9 +100,14 @@ fn check_supported(arch: Arch, family: Family, given: &Parameters) -> Result<(),
     let (input, cut) = (family.input, family.grouping.cut());
     require!(arch.limits().tma, "main_loop", "tma needs sm_90, not {arch}");
     require!(
-        matches!(input, F16 | Bf16 | Tf32 | F8E4M3 | F8E5M2 | I8 | F64 | C64),
+        matches!(input, F16 | Bf16 | Tf32 | F8E4M3 | F8E5M2 | I8) || takes_f64_cores(input),
         "main_loop",
         "the tma loop has no {input}"
+    );
+    require!(
+        !matches!(input, F32 | C32) || given.main_loop == Some(MainLoop::Tma),
+        "main_loop",
+        "{input} takes the tma loop only with `main_loop: tma` or `slices: true`"
     );
     require!(
         given.instruction.is_none(),
@@ -118,7 +123,7 @@ fn check_supported(arch: Arch, family: Family, given: &Parameters) -> Result<(),
     );
 
     require!(
-        cut.is_none() || input.bytes() < 8,
+        cut.is_none() || !takes_f64_cores(input),
         "main_loop",
         "the tma loop has no groups of {input}"
     );
@@ -143,4 +148,23 @@ fn check_supported(arch: Arch, family: Family, given: &Parameters) -> Result<(),
         "a depth of {depth} is not a multiple of {line}, 128 bytes of {input}"
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Solution, Trans};
+
+    #[test]
+    fn f32_and_c32_take_this_loop_only_when_asked() {
+        for input in [DType::F32, DType::C32] {
+            let loop_of = |main_loop| {
+                let given = Parameters { main_loop, ..Parameters::tile([64, 32, 32]) };
+                let family = Family::new(input, Trans::LAYOUTS[0]);
+                Solution::new(Arch::SM_90, family, &given).unwrap().parameters.main_loop
+            };
+            assert_eq!(loop_of(Some(MainLoop::Tma)), Some(MainLoop::Tma));
+            assert_ne!(loop_of(None), Some(MainLoop::Tma));
+        }
+    }
 }

@@ -14,7 +14,7 @@ use crate::{
     solution::{
         main_loop::{check_lds, lds_share},
         parameters::{Parameters, Refusal, require},
-        tma_tiling::TmaTiling,
+        tma_tiling::{TmaTiling, takes_f64_cores},
     },
 };
 
@@ -72,8 +72,9 @@ impl TmaOperand {
         let b_sharers = if family.grouping == Grouping::Gathered { 1 } else { cluster_m };
         let operands =
             [(0, tile_m, cluster_n), (1, tile_n, b_sharers)].map(|(side, rows, sharers)| {
-                let either_way =
-                    !matches!(input.bytes(), 1 | 4) || (register_transpose && side == tall_side);
+                let either_way = input.bytes() == 2
+                    || takes_f64_cores(input)
+                    || (register_transpose && side == tall_side);
                 let k_major = (family.trans.k_major()[side] && cut != Some(Cut::K)) || !either_way;
                 let matrices = if side == 0 && family.gating == Gating::Separate { 2 } else { 1 };
                 let rows = rows / matrices;

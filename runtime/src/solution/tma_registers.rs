@@ -10,7 +10,7 @@ use crate::{
     },
     solution::{
         parameters::{Parameters, Refusal, require},
-        tma_tiling::TmaTiling,
+        tma_tiling::{TmaTiling, takes_f64_cores},
     },
 };
 
@@ -41,9 +41,9 @@ impl TmaRegisters {
         let gathers = family.grouping == Grouping::Gathered;
         let block_scaled = family.quantisation == Quantisation::Blocks;
         let sums = (slabs * tiling.sum_bytes + 4 * u32::from(promote)) * width / 8;
-        let others = match family.input.bytes() as u32 {
+        let others = match family.input {
             // mma.sync takes its operands from registers.
-            bytes @ 8.. => 48 + 2 * bytes * slabs,
+            input if takes_f64_cores(input) => 48 + 2 * tiling.sum_bytes * slabs,
             _ if register_transpose => 32 + 16 * slabs,
             // With less, the fused epilogues of such a tile spill.
             _ if block_scaled && family.grouping == Grouping::M && width > 128 => 48,

@@ -7,6 +7,11 @@ use crate::{
     solution::parameters::{Parameters, Refusal, require},
 };
 
+/// Whether a type has no wgmma, and goes through the f64 form of mma.sync.
+pub(crate) fn takes_f64_cores(input: DType) -> bool {
+    matches!(input, DType::F32 | DType::F64 | DType::C32 | DType::C64)
+}
+
 /// Who multiplies what. Field names are those of the kernel's `Config`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct TmaTiling {
@@ -15,7 +20,7 @@ pub struct TmaTiling {
     /// Whether the operand on that side reaches wgmma through registers.
     #[serde(skip)]
     pub register_transpose: bool,
-    /// Whether mma.sync multiplies: f64 and c64, or packed weights by a few columns.
+    /// Whether mma.sync multiplies: on the f64 tensor cores, or packed weights by a few columns.
     #[serde(skip)]
     pub mma_sync: bool,
     /// wgmma's n: the tile's side that is not cut into slabs of 64.
@@ -29,7 +34,7 @@ pub struct TmaTiling {
     pub slabs: u32,
     /// Whether wgmma's own sums are too coarse and are added to f32 ones as the loop goes.
     pub promote: bool,
-    /// The size of one sum.
+    /// The size of one sum in the loop.
     #[serde(skip)]
     pub sum_bytes: u32,
     /// Whether some store path takes results straight from the accumulators.
@@ -83,7 +88,7 @@ impl TmaTiling {
 
         let gated = !family.gating.is_none();
         require!(
-            !gated || !(register_transpose || input.bytes() >= 8),
+            !gated || !(register_transpose || takes_f64_cores(input)),
             "main_loop",
             "the tma loop has a gate only where wgmma reads both operands from shared memory"
         );
@@ -116,8 +121,9 @@ impl TmaTiling {
             && width.is_multiple_of(16)
             && width > 16;
         let has_few_columns = width <= 32 && depth >= 256 && family.trans.k_major()[1];
-        let mma_sync = input.bytes() >= 8 || (packed && has_few_columns);
+        let mma_sync = takes_f64_cores(input) || (packed && has_few_columns);
 
+        let is_widened = matches!(input, DType::F32 | DType::C32);
         let output_bytes = family.output.bytes() as u32;
         let result_rows = tile_m / family.gating.products();
         let storable = matches!(output_bytes, 2 | 4);
@@ -148,7 +154,7 @@ impl TmaTiling {
             groups,
             slabs: height / 64 / groups,
             promote,
-            sum_bytes: sum.bytes() as u32,
+            sum_bytes: sum.bytes() as u32 * if is_widened { 2 } else { 1 },
             stores_from_accumulators: if swapped { storable } else { store_rows.is_some() },
             store_rows: store_rows.unwrap_or(0),
             cluster_m,
