@@ -60,6 +60,7 @@ fn launchers_pass_what_the_runtime_passes() {
       - {type: f16, output: f16, trans: TN, macro_tile: [128, 16, 64], swap_operands: true, prefetch: 1}
       - {type: [tf32, i8], trans: TN, macro_tile: [64, 64, 128], main_loop: tma}
       - {type: [f64, c64], trans: TN, macro_tile: [64, 64, 16], main_loop: tma}
+      - {type: [f32, c32], trans: NT, macro_tile: [64, 32, 32], main_loop: tma}
       - {type: f32, trans: NN, macro_tile: [64, 64, 16]}";
     let headers = Headers::new(solutions, "sm_90".parse().unwrap(), |it| !is_edge_kernel(it));
     let double = driver(13000, 90);
