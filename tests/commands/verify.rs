@@ -75,6 +75,16 @@ fn each_amd_target_passes_on_the_emulator() {
     }
 }
 
+/// `--quick` has no two kernels to compare, so this is where batch-invariant mode's are.
+#[test]
+fn a_whole_built_in_family_passes_on_mfma_wmma_and_fma() {
+    for (arch, input) in [("gfx942", "f32"), ("gfx1100", "f16"), ("gfx1030", "bf16")] {
+        let family = format!("--type {input} --trans TN --gating none --grouping none");
+        let arguments = format!("verify {family} --device emulator:{arch}");
+        expect(&mut macrotile(&arguments), 0, ": 0 failed");
+    }
+}
+
 #[test]
 #[ignore = "reads ../shared"]
 fn the_shared_cases_that_other_libraries_got_wrong_pass() {
