@@ -124,7 +124,8 @@ solutions:
   - {<<: *four_waves, type: c32, instruction: fma, macro_tile: [32, 32, 8], waves: [1, 2], occupancy: 6}
   - {<<: *widened, type: c64, macro_tile: [32, 32, 8], occupancy: 3, stream_k: false}
   - {type: c64, macro_tile: [[8, 64, 32], [64, 8, 32], [64, 16, 32]], occupancy: 2, stream_k: [false, true], optional: true}
-  # Two thin kernels that spill on AMD: the first only with a gate, to which `thin.yaml` denies it.
+  # Two thin kernels that spill on AMD. The first does so only with a gate, so `thin.yaml` has it as
+  # `optional`, which gates do not borrow.
   - {type: [f32, tf32], trans: [NN, NT], main_loop: thin, macro_tile: [4, 1, 16], occupancy: 2, stream_k: [false, true]}
   - {type: [f8e4m3, f8e5m2], main_loop: thin, macro_tile: [4, 8, 4], occupancy: 2, vector_width: [1, 1], optional: true}
   # The same sides where they are aligned, with vector loads.

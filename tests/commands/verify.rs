@@ -1,7 +1,8 @@
 //! `macrotile verify`.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{collections::HashSet, fs, os::unix::fs::PermissionsExt, path::Path};
 
+use macrotile::{Arch, Family, Problem, Selector, builtin_catalog};
 use tempfile::TempDir;
 
 use crate::{expect, macrotile};
@@ -75,12 +76,29 @@ fn each_amd_target_passes_on_the_emulator() {
     }
 }
 
-/// `--quick` has no two kernels to compare, so this is where batch-invariant mode's are.
+/// A whole family is run, so that `verify` has kernels of batch-invariant mode to compare.
 #[test]
 fn a_whole_built_in_family_passes_on_mfma_wmma_and_fma() {
-    for (arch, input) in [("gfx942", "f32"), ("gfx1100", "f16"), ("gfx1030", "bf16")] {
-        let family = format!("--type {input} --trans TN --gating none --grouping none");
-        let arguments = format!("verify {family} --device emulator:{arch}");
+    use macrotile::DType::{Bf16, F16, F32};
+    // An f32 result hides no difference by its rounding.
+    for (arch, input, output) in [
+        (Arch::GFX942, F32, F32),
+        (Arch::GFX942, Bf16, F32),
+        (Arch::GFX1100, F16, F16),
+        (Arch::Gfx(0x1030), Bf16, Bf16),
+    ] {
+        let family = Family { output, ..Family::new(input, "TN".parse().unwrap()) };
+        let selector = Selector::new(arch, arch.limits(), builtin_catalog(arch).unwrap());
+        let problem = Problem::of_family(family, [48, 32, 592]);
+        let solutions = selector.candidates(family).iter().map(|it| &it.solution);
+        let compared = solutions.filter(|it| selector.is_invariant_choice(it, &problem));
+        let kernels = HashSet::<_>::from_iter(compared.map(|it| &it.kernel_name));
+        assert!(kernels.len() > 1, "{arch} has only one kernel for {problem}");
+
+        let arguments = format!(
+            "verify --type {input} --output {output} --trans TN --gating none --grouping none \
+             --device emulator:{arch}"
+        );
         expect(&mut macrotile(&arguments), 0, ": 0 failed");
     }
 }

@@ -13,7 +13,7 @@ use crate::check::{
     suite::Task,
 };
 
-/// Aligned, with a k that takes the deepest tile twice and leaves a tail.
+/// Aligned, with a k that fills the deepest of those kernels' tiles twice and leaves a tail.
 const SIZES: [u64; 3] = [48, 32, 592];
 
 /// Cases that each family's solutions share, whatever their tiles.
@@ -24,9 +24,9 @@ pub(super) fn agreement_tasks(selector: &Selector, solutions: &[Arc<Solution>]) 
     }
     let tasks = families.iter().flat_map(|(&family, members)| {
         cases(family, members).into_iter().map(move |case| {
-            let mut task = Task::new(selector, case, members);
-            task.solutions.retain(|it| selector.is_invariant_choice(it, &task.case.problem));
-            task
+            let choices =
+                members.iter().filter(|it| selector.is_invariant_choice(it, &case.problem));
+            Task { solutions: choices.cloned().collect(), case, always_fuses: false }
         })
     });
     tasks.filter(|task| task.solutions.len() > 1).collect()
